@@ -1,18 +1,43 @@
 #include "base/descriptors.h"
 
+#include "base/lock.h"
+
 #include <fcntl.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
+/* A quarter of the limit is outside the budget, but no more than this. */
+enum {
+    MAX_SET_ASIDE = 16384
+};
+
 struct YoloDescriptors {
     GHashTable *set;
+    unsigned budget;
+
+    pthread_mutex_t lock;
+    unsigned reserved;
+    unsigned spares;               /* that are open */
+    GQueue idle[YOLO_SPARE_RANKS]; /* of those, the ones not in use, the oldest first */
+};
+
+struct YoloSpare {
+    YoloDescriptors *descriptors;
+    YoloSpareRank rank;
+    _Atomic int32_t *record;
+    int fd;
+    unsigned users;
+    GList idle;
 };
 
 YoloDescriptors *
 yolo_descriptors_new(void)
 {
-    YoloDescriptors *kept = g_new(YoloDescriptors, 1);
+    YoloDescriptors *kept = g_new0(YoloDescriptors, 1);
+    unsigned limit = yolo_descriptors_limit();
 
+    kept->budget = limit - MIN(limit / 4, MAX_SET_ASIDE);
+    pthread_mutex_init(&kept->lock, NULL);
     kept->set = g_hash_table_new(NULL, NULL);
     return kept;
 }
@@ -53,8 +78,7 @@ yolo_descriptors_close_others(YoloDescriptors *kept)
         else
             close(fd);
     }
-    g_hash_table_unref(kept->set);
-    g_free(kept);
+    g_hash_table_remove_all(kept->set);
 }
 
 void
@@ -73,4 +97,138 @@ yolo_descriptors_limit(void)
 
     getrlimit(RLIMIT_NOFILE, &limit);
     return (unsigned)MIN(limit.rlim_cur, G_MAXINT);
+}
+
+/* Needs the lock. Returns the descriptor of an idle spare, for the caller to close. */
+static int
+take_fd(YoloSpare *spare)
+{
+    g_queue_unlink(&spare->descriptors->idle[spare->rank], &spare->idle);
+    spare->descriptors->spares--;
+    if (spare->record)
+        *spare->record = -1;
+    return g_steal_fd(&spare->fd);
+}
+
+static int
+take_excess(YoloDescriptors *descriptors)
+{
+    YOLO_LOCK_SCOPE(&descriptors->lock);
+
+    if (descriptors->reserved + descriptors->spares <= descriptors->budget)
+        return -1;
+    for (int rank = 0; rank < YOLO_SPARE_RANKS; rank++) {
+        if (descriptors->idle[rank].length > 0)
+            return take_fd(g_queue_peek_head(&descriptors->idle[rank]));
+    }
+    return -1;
+}
+
+static void
+close_excess(YoloDescriptors *descriptors)
+{
+    for (int fd; (fd = take_excess(descriptors)) >= 0;)
+        close(fd);
+}
+
+bool
+yolo_descriptors_reserve(YoloDescriptors *descriptors, unsigned count)
+{
+    pthread_mutex_lock(&descriptors->lock);
+    bool fits = descriptors->reserved + count <= descriptors->budget;
+    if (fits)
+        descriptors->reserved += count;
+    pthread_mutex_unlock(&descriptors->lock);
+    close_excess(descriptors);
+    return fits;
+}
+
+void
+yolo_descriptors_charge(YoloDescriptors *descriptors, unsigned count)
+{
+    pthread_mutex_lock(&descriptors->lock);
+    descriptors->reserved += count;
+    pthread_mutex_unlock(&descriptors->lock);
+    close_excess(descriptors);
+}
+
+void
+yolo_descriptors_release(YoloDescriptors *descriptors, unsigned count)
+{
+    YOLO_LOCK_SCOPE(&descriptors->lock);
+
+    descriptors->reserved -= count;
+}
+
+YoloSpare *
+yolo_spare_new(YoloDescriptors *descriptors, YoloSpareRank rank, int fd, _Atomic int32_t *record)
+{
+    YoloSpare *spare = g_new(YoloSpare, 1);
+
+    *spare = (YoloSpare){
+        .descriptors = descriptors, .rank = rank, .record = record, .fd = -1, .idle.data = spare};
+    if (yolo_spare_refill(spare, fd) >= 0)
+        yolo_spare_put(spare);
+    return spare;
+}
+
+void
+yolo_spare_free(YoloSpare *spare)
+{
+    if (!spare)
+        return;
+    pthread_mutex_lock(&spare->descriptors->lock);
+    int fd = spare->fd >= 0 ? take_fd(spare) : -1;
+    pthread_mutex_unlock(&spare->descriptors->lock);
+    if (fd >= 0)
+        close(fd);
+    g_free(spare);
+}
+
+bool
+yolo_spare_is_open(YoloSpare *spare)
+{
+    YOLO_LOCK_SCOPE(&spare->descriptors->lock);
+
+    return spare->fd >= 0;
+}
+
+int
+yolo_spare_get(YoloSpare *spare)
+{
+    return yolo_spare_refill(spare, -1);
+}
+
+void
+yolo_spare_put(YoloSpare *spare)
+{
+    YoloDescriptors *descriptors = spare->descriptors;
+
+    pthread_mutex_lock(&descriptors->lock);
+    if (--spare->users == 0)
+        g_queue_push_tail_link(&descriptors->idle[spare->rank], &spare->idle);
+    pthread_mutex_unlock(&descriptors->lock);
+    close_excess(descriptors);
+}
+
+int
+yolo_spare_refill(YoloSpare *spare, int fd)
+{
+    YoloDescriptors *descriptors = spare->descriptors;
+
+    pthread_mutex_lock(&descriptors->lock);
+    if (spare->fd >= 0 && spare->users++ == 0) {
+        g_queue_unlink(&descriptors->idle[spare->rank], &spare->idle);
+    } else if (spare->fd < 0 && fd >= 0) {
+        spare->fd = g_steal_fd(&fd);
+        spare->users = 1;
+        descriptors->spares++;
+        if (spare->record)
+            *spare->record = spare->fd;
+    }
+    int held = spare->fd;
+    pthread_mutex_unlock(&descriptors->lock);
+    if (fd >= 0)
+        close(fd);
+    return held;
 }

@@ -1,12 +1,25 @@
 /*
+ * A worker's descriptors: which of them it inherits, and who may have how many.
+ *
  * The keeper and its workers share one descriptor table, so a descriptor that a shared record
  * names survives a worker's death, and so does every other. A new worker claims the ones that it
  * finds in records and closes the rest.
+ *
+ * Part of the limit is set aside for descriptors that are few or short-lived, and nobody counts
+ * those. The rest is the budget. An open file reserves from it all that it can come to need, and
+ * boot images have what is left over, as spare descriptors.
+ *
+ * One lock guards the budget and every spare. It is never held across I/O or a call to another
+ * module, so these functions may be called with any lock held.
  */
 #pragma once
 
 #include <glib.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
 
+/* Lasts as long as the worker. */
 typedef struct YoloDescriptors YoloDescriptors;
 
 YoloDescriptors *yolo_descriptors_new(void);
@@ -14,7 +27,7 @@ YoloDescriptors *yolo_descriptors_new(void);
 /* Negative descriptors are ignored. */
 void yolo_descriptors_keep(YoloDescriptors *kept, int fd);
 
-/* Closes all others but the standard three, and frees `kept`. No other thread may be running. */
+/* Closes all others but the standard three. No other thread may be running. */
 void yolo_descriptors_close_others(YoloDescriptors *kept);
 
 /* Lets every descriptor of the process survive an exec. */
@@ -22,3 +35,41 @@ void yolo_descriptors_bequeath(void);
 
 /* How many descriptors the process may have open. */
 unsigned yolo_descriptors_limit(void);
+
+/* Closes spares to make room. False if `count` more would not fit even without any. */
+bool yolo_descriptors_reserve(YoloDescriptors *descriptors, unsigned count);
+
+/* The same for descriptors that are open already, and so cannot be refused. */
+void yolo_descriptors_charge(YoloDescriptors *descriptors, unsigned count);
+
+void yolo_descriptors_release(YoloDescriptors *descriptors, unsigned count);
+
+/* A descriptor whose loss costs only speed. The budget may close it whenever it is not in use. */
+typedef struct YoloSpare YoloSpare;
+
+/* Spares are closed in this order, and within a rank the least recently used first. */
+typedef enum {
+    YOLO_SPARE_PIN,   /* keeps something in the kernel's caches */
+    YOLO_SPARE_IMAGE, /* a boot image's file or memory */
+    YOLO_SPARE_RANKS
+} YoloSpareRank;
+
+/*
+ * Takes `fd` over, and may close it at once. `record`, unless NULL, is where shared memory names
+ * the descriptor: it is set to `fd` now, and to -1 before the close. A new worker passes such a
+ * descriptor to yolo_descriptors_keep() and then to this.
+ */
+YoloSpare *yolo_spare_new(YoloDescriptors *descriptors, YoloSpareRank rank, int fd,
+                          _Atomic int32_t *record);
+
+/* Closes the descriptor if it is still open. The spare may be NULL, and must not be in use. */
+void yolo_spare_free(YoloSpare *spare);
+
+bool yolo_spare_is_open(YoloSpare *spare);
+
+/* The descriptor, which stays open until yolo_spare_put(); or -1, which needs no put. */
+int yolo_spare_get(YoloSpare *spare);
+void yolo_spare_put(YoloSpare *spare);
+
+/* Gives a closed spare a new descriptor, and gets it. If another thread was first, closes `fd`. */
+int yolo_spare_refill(YoloSpare *spare, int fd);
