@@ -44,6 +44,12 @@ is *fuse.yolofs*.
 	Hold blocks in locked memory (the default), or read them from the store.
 	Without the right to lock *ram_max*, yolofs warns and uses unlocked memory.
 
+*-o layers=native*|*fuse*
+	How containers are served. With *native*, the default, each container runs on
+	the overlay that its engine made, and the daemon locks the recorded parts of
+	its layers in the page cache. With *fuse*, *yolo-runc*(1) puts the layers on
+	this mount. *tier=ssd* over an engine's store needs *fuse*.
+
 *-o immutable*
 	The whole source is one layer that does not change, such as the lower
 	directories of a hand-made overlay. The mount is read-only, the kernel
@@ -70,11 +76,6 @@ is *fuse.yolofs*.
 	Have every read and write go through the daemon. Otherwise a root daemon
 	built with libfuse 3.17 lets Linux 6.9 and later read and write files that
 	no boot image covers by itself.
-
-*-o noannex*
-	Serve containers on the mount itself, where each open is a request to the
-	daemon. Otherwise they get a second connection without opens, the annex. See
-	BUGS.
 
 *-o allow_other*
 	Let other users in, each with their own rights. libvirt needs this.
@@ -119,14 +120,6 @@ _/run/yolofs/_
 
 0 if it mounted, or with *-f* once it is unmounted; 1 on failure; 2 for wrong
 usage.
-
-# BUGS
-
-Linux 6.9 to 6.18.2 can deadlock, when memory is short, on a FUSE connection
-without opens; other stable kernels may have the cause, or the mend ("fuse: fix
-readahead reclaim deadlock"). The daemon guards against that if it has
-CAP_SYS_RESOURCE. If it lacks that, it logs so at the first container's start; on
-such a kernel, use *noannex* then.
 
 # EXAMPLE
 

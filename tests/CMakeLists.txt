@@ -22,7 +22,7 @@ if(YOLO_FULL_TESTS)
 endif()
 
 # These take long.
-set(slow_files annex capture_ending crash faults_store layers learning operations_sources property
+set(slow_files capture_ending crash faults_store layers learning operations_sources property
                runc_bypass runc_overlays staleness staleness_binding threads travel upgrade)
 list(TRANSFORM slow_files PREPEND fs/)
 

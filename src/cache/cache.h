@@ -16,6 +16,7 @@ typedef struct {
     uint64_t store_max;
     bool on_ssd;
     bool immutable;
+    bool fuse_layers; /* containers get their layers from the mount, and none is pinned */
     bool learn;
 } YoloCacheSettings;
 

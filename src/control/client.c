@@ -39,16 +39,10 @@ yolo_client_connect(const char *mountpoint, GError **error)
 GVariant *
 yolo_client_ask(int fd, const YoloRequest *request, GError **error)
 {
-    return yolo_client_fetch(fd, request, NULL, error);
-}
-
-GVariant *
-yolo_client_fetch(int fd, const YoloRequest *request, int *attached, GError **error)
-{
-    if (!yolo_message_send(fd, yolo_request_encode(request), -1, error))
+    if (!yolo_message_send(fd, yolo_request_encode(request), error))
         return NULL;
 
-    g_autoptr(GBytes) bytes = yolo_message_receive(fd, attached, error);
+    g_autoptr(GBytes) bytes = yolo_message_receive(fd, error);
     if (!bytes)
         return NULL;
 

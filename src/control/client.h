@@ -9,9 +9,6 @@ int yolo_client_connect(const char *mountpoint, GError **error);
 /* Sends a request, prints the reply's notes on stderr, and returns the reply unless it failed. */
 GVariant *yolo_client_ask(int fd, const YoloRequest *request, GError **error);
 
-/* The same, for a reply that may bring a descriptor: see yolo_message_receive(). */
-GVariant *yolo_client_fetch(int fd, const YoloRequest *request, int *attached, GError **error);
-
 /* Connects and asks; asks again, where that is harmless, if the worker is replaced meanwhile. */
 GVariant *yolo_client_call(const char *mountpoint, const YoloRequest *request, GError **error);
 

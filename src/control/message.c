@@ -1,11 +1,9 @@
 #include "control/message.h"
 
 #include "base/error.h"
-#include "base/io.h"
 #include "cache/store.h"
 
 #include <errno.h>
-#include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -110,54 +108,13 @@ yolo_request_parse(const void *bytes, size_t size, GError **error)
     return check_request(request, verb, error) ? g_steal_pointer(&request) : NULL;
 }
 
-typedef union {
-    struct cmsghdr header;
-    char bytes[CMSG_SPACE(sizeof(int))];
-} Attachment;
-
-static ssize_t
-send_part(int fd, struct iovec part, int attached)
-{
-    Attachment control = {.bytes = ""};
-    struct msghdr message = {.msg_iov = &part, .msg_iovlen = 1};
-
-    if (attached >= 0) {
-        control.header = (struct cmsghdr){.cmsg_len = CMSG_LEN(sizeof attached),
-                                          .cmsg_level = SOL_SOCKET,
-                                          .cmsg_type = SCM_RIGHTS};
-        memcpy(CMSG_DATA(&control.header), &attached, sizeof attached);
-        message.msg_control = &control;
-        message.msg_controllen = sizeof control;
-    }
-    return sendmsg(fd, &message, MSG_NOSIGNAL);
-}
-
-static ssize_t
-receive_part(int fd, struct iovec part, int *attached)
-{
-    Attachment control;
-    struct msghdr message = {.msg_iov = &part,
-                             .msg_iovlen = 1,
-                             .msg_control = &control,
-                             .msg_controllen = attached ? CMSG_LEN(sizeof *attached) : 0};
-    ssize_t count = recvmsg(fd, &message, MSG_CMSG_CLOEXEC);
-
-    if (count > 0 && attached && CMSG_FIRSTHDR(&message)) {
-        yolo_close(attached);
-        memcpy(attached, CMSG_DATA(&control.header), sizeof *attached);
-    }
-    return count;
-}
-
-/* `attached` may be NULL. */
 static bool
-transfer(int fd, void *bytes, size_t size, bool sending, int *attached, GError **error)
+transfer(int fd, void *bytes, size_t size, bool sending, GError **error)
 {
     for (size_t done = 0; done < size;) {
-        struct iovec rest = {(char *)bytes + done, size - done};
-        int along = sending && attached && done == 0 ? *attached : -1;
-        ssize_t count = TEMP_FAILURE_RETRY(sending ? send_part(fd, rest, along)
-                                                   : receive_part(fd, rest, attached));
+        char *rest = (char *)bytes + done;
+        ssize_t count = TEMP_FAILURE_RETRY(sending ? send(fd, rest, size - done, MSG_NOSIGNAL)
+                                                   : recv(fd, rest, size - done, 0));
 
         if (count < 0 && errno == EAGAIN) {
             g_set_error(error, G_IO_ERROR, G_IO_ERROR_TIMED_OUT,
@@ -175,21 +132,21 @@ transfer(int fd, void *bytes, size_t size, bool sending, int *attached, GError *
 }
 
 bool
-yolo_message_send(int fd, GVariant *message, int attached, GError **error)
+yolo_message_send(int fd, GVariant *message, GError **error)
 {
     g_autoptr(GVariant) owned = g_variant_ref_sink(message);
     uint32_t size = (uint32_t)g_variant_get_size(owned);
 
-    return transfer(fd, &size, sizeof size, true, &attached, error) &&
-           transfer(fd, (void *)g_variant_get_data(owned), size, true, NULL, error);
+    return transfer(fd, &size, sizeof size, true, error) &&
+           transfer(fd, (void *)g_variant_get_data(owned), size, true, error);
 }
 
 GBytes *
-yolo_message_receive(int fd, int *attached, GError **error)
+yolo_message_receive(int fd, GError **error)
 {
     uint32_t size;
 
-    if (!transfer(fd, &size, sizeof size, false, attached, error))
+    if (!transfer(fd, &size, sizeof size, false, error))
         return NULL;
     if (size > MAX_MESSAGE) {
         yolo_fail(error, "a message may be at most %d bytes long", MAX_MESSAGE);
@@ -197,7 +154,7 @@ yolo_message_receive(int fd, int *attached, GError **error)
     }
 
     g_autofree char *bytes = g_malloc(size);
-    if (!transfer(fd, bytes, size, false, NULL, error))
+    if (!transfer(fd, bytes, size, false, error))
         return NULL;
     return g_bytes_new_take(g_steal_pointer(&bytes), size);
 }

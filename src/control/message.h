@@ -28,8 +28,8 @@ typedef enum {
      * A container is about to start on the layers in `paths`: absolute, with no link in them, and
      * uppermost first. The reply has "directory", relative to the mountpoint, and "names": for
      * each layer its name in that directory, or "" if it is not in the source. It may have
-     * "touched", the paths that such a start is known to look up. With `on`, a detached mount may
-     * be attached to the reply, which then takes the place of that directory.
+     * "touched", the paths that such a start is known to look up. With `on`, the layers keep
+     * the source's inode numbers.
      */
     YOLO_VERB_START,
 
@@ -53,11 +53,8 @@ YoloRequest *yolo_request_parse(const void *bytes, size_t size, GError **error);
 void yolo_request_free(YoloRequest *request);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(YoloRequest, yolo_request_free)
 
-/* Consumes a floating `message`. `attached` is a descriptor to send along, or -1. */
-bool yolo_message_send(int fd, GVariant *message, int attached, GError **error);
+/* Consumes a floating `message`. */
+bool yolo_message_send(int fd, GVariant *message, GError **error);
 
-/*
- * Fails with G_IO_ERROR_CONNECTION_CLOSED if the other side has gone. A descriptor that comes along
- * replaces `*attached`, which the caller closes, or is dropped if that is NULL.
- */
-GBytes *yolo_message_receive(int fd, int *attached, GError **error);
+/* Fails with G_IO_ERROR_CONNECTION_CLOSED if the other side has gone. */
+GBytes *yolo_message_receive(int fd, GError **error);

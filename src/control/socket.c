@@ -33,6 +33,12 @@ address_in(const char *directory, uint64_t device)
     return address;
 }
 
+static char *
+marker_of(const struct sockaddr_un *address)
+{
+    return g_strconcat(address->sun_path, ".fuse-layers", NULL);
+}
+
 static int
 lock_directory(const char *path)
 {
@@ -67,7 +73,8 @@ yolo_socket_lock_directory(GError **error)
 }
 
 bool
-yolo_socket_listen(YoloListener *listener, int directory_fd, uint64_t device, GError **error)
+yolo_socket_listen(YoloListener *listener, int directory_fd, uint64_t device, bool fuse_layers,
+                   GError **error)
 {
     g_autofree char *directory = yolo_path_of(directory_fd);
     const char *path = listener->address.sun_path;
@@ -81,7 +88,11 @@ yolo_socket_listen(YoloListener *listener, int directory_fd, uint64_t device, GE
         chmod(path, 0600) < 0 || stat(path, &status) < 0 || listen(listener->fd, SOMAXCONN) < 0)
         return yolo_fail_errno(error, "cannot listen on %s", path);
     listener->inode = status.st_ino;
-    return true;
+
+    g_autofree char *marker = marker_of(&listener->address);
+    unlink(marker);
+    return !fuse_layers || mknod(marker, S_IFREG | 0600, 0) == 0 ||
+           yolo_fail_errno(error, "cannot make %s", marker);
 }
 
 void
@@ -90,10 +101,23 @@ yolo_socket_remove(const YoloListener *listener)
     const char *path = listener->address.sun_path;
     g_autofree char *directory = g_path_get_dirname(path);
     g_auto(YoloFd) lock = lock_directory(directory);
+    g_autofree char *marker = marker_of(&listener->address);
     struct stat status;
 
-    if (lock >= 0 && stat(path, &status) == 0 && status.st_ino == listener->inode)
+    if (lock >= 0 && stat(path, &status) == 0 && status.st_ino == listener->inode) {
         unlink(path);
+        unlink(marker);
+    }
+}
+
+bool
+yolo_socket_has_fuse_layers(const YoloMount *mount)
+{
+    g_auto(GStrv) directories = directories_of(mount->owner);
+    struct sockaddr_un address = address_in(directories[0], mount->device);
+    g_autofree char *marker = marker_of(&address);
+
+    return g_file_test(marker, G_FILE_TEST_EXISTS);
 }
 
 static bool

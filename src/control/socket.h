@@ -22,7 +22,14 @@ typedef struct {
 int yolo_socket_lock_directory(GError **error);
 
 /* Needs that lock. */
-bool yolo_socket_listen(YoloListener *listener, int directory_fd, uint64_t device, GError **error);
+bool yolo_socket_listen(YoloListener *listener, int directory_fd, uint64_t device, bool fuse_layers,
+                        GError **error);
+
+/*
+ * Whether root's mount has layers=fuse. An empty file beside the socket says so, so that a start on
+ * native layers never waits for the daemon.
+ */
+bool yolo_socket_has_fuse_layers(const YoloMount *mount);
 
 /* Removes the socket, unless a later mount has got the same device number and made its own. */
 void yolo_socket_remove(const YoloListener *listener);

@@ -1,7 +1,6 @@
 #include "daemon/keeper.h"
 
 #include "base/io.h"
-#include "base/privilege.h"
 #include "daemon/mount.h"
 #include "daemon/upgrade.h"
 #include "daemon/worker.h"
@@ -135,9 +134,6 @@ await_worker(YoloState *state, pid_t worker)
         int caught = sigtimedwait(&awaited, NULL, &(struct timespec){0, WATCH_INTERVAL_NS});
         int status;
 
-        /* Once the worker is gone, the annex waits for this process and the next worker. */
-        if (state->fs.annex_fd)
-            yolo_avoid_eviction();
         if (caught == SIGTERM || caught == SIGINT) {
             state->stopping = true;
             kill(worker, SIGUSR1);

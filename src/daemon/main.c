@@ -137,8 +137,6 @@ take_over(const char *number, bool only_check)
     if (only_check)
         return fputs(YOLO_CHECK_PASSED, stdout) < 0 ? EXIT_FAILED : 0;
     show_to_thread_sanitizer(state->fs.device_fd);
-    if (state->fs.annex_fd)
-        show_to_thread_sanitizer(state->fs.annex_fd);
     return keep(state);
 }
 

@@ -221,11 +221,11 @@ yolo_mount(const YoloOptions *options, GError **error)
         return NULL;
     state->foreground = options->foreground;
     state->fs.allow_root = options->allow_root;
-    state->fs.annex_mount_fd = options->no_annex ? -1 : 0;
     state->fs.immutable = options->cache.immutable;
     state->fs.learn_time = options->cache.learn ? options->learn_time : 0;
     state->fs.learn_blocks = (uint32_t)(options->learn_max / YOLO_BLOCK_SIZE);
-    if (yolo_socket_listen(&state->listener, lock, state->fs.mount_device, error))
+    if (yolo_socket_listen(&state->listener, lock, state->fs.mount_device,
+                           options->cache.fuse_layers, error))
         return state;
     yolo_unmount(state, true);
     return NULL;

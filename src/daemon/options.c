@@ -33,13 +33,14 @@ static const char help[] =
     "                         for ordinary users under ~/.local/state/yolofs)\n"
     "  -o tier=ram|ssd        hold blocks in locked memory (default), or read them from the store\n"
     "  -o ram_max=SIZE        the budget for blocks, as 512M or 2GiB (default: a tenth of RAM)\n"
+    "  -o layers=native|fuse  pin containers' own layers in RAM (default), or have yolo-runc put\n"
+    "                         them on this mount\n"
     "  -o immutable           SOURCE is one read-only layer, whose metadata is served too\n"
     "  -o learn               record unknown images on their first boot\n"
     "  -o learn_time=SECONDS  for this long (default: 120)\n"
     "  -o learn_max=SIZE      up to this much (default: 256M, or a quarter of ram_max if less)\n"
     "  -o store_max=SIZE      delete learnt images beyond this (default: 10G)\n"
     "  -o nopassthrough       never have the kernel read and write the source's files itself\n"
-    "  -o noannex             serve containers on the mount itself, where each open is a request\n"
     "  -o allow_other         let other users in; libvirt needs this\n"
     "  -o ro, suid, dev, noexec, context=...   as for any FUSE mount\n"
     "  -h, --help             show this\n"
@@ -150,8 +151,12 @@ take_option(YoloOptions *options, const char *option, GError **error)
         return options->cache.immutable = true;
     if (g_str_equal(option, "nopassthrough"))
         return options->no_passthrough = true;
-    if (g_str_equal(option, "noannex"))
-        return options->no_annex = true;
+    if (g_str_equal(key, "layers")) {
+        options->cache.fuse_layers = g_str_equal(value, "fuse");
+        options->native_layers = g_str_equal(value, "native");
+        return options->cache.fuse_layers || options->native_layers ||
+               yolo_fail(error, "there is no %s; write layers=native or layers=fuse", option);
+    }
     if (g_str_equal(option, "remount"))
         return yolo_fail(error, "yolofs cannot remount; for the kernel's own flags, such as ro, "
                                 "use mount -i -o remount");
@@ -235,6 +240,18 @@ settle_learning(YoloOptions *options, GError **error)
     return true;
 }
 
+static bool
+settle_layers(YoloOptions *options, GError **error)
+{
+    if (options->native_layers && options->cache.immutable)
+        return yolo_fail(error,
+                         "immutable serves its layers through FUSE; leave out layers=native");
+    if (options->native_layers && options->cache.on_ssd)
+        return yolo_fail(error, "layers=native pins pages in RAM; tier=ssd needs layers=fuse");
+    options->cache.fuse_layers |= options->cache.immutable;
+    return true;
+}
+
 YoloOptions *
 yolo_options_parse(int argc, char **argv, GError **error)
 {
@@ -250,7 +267,7 @@ yolo_options_parse(int argc, char **argv, GError **error)
         if (!take_flag(options, flag, argv[optind - 1], error))
             return NULL;
     }
-    if (!settle_learning(options, error))
+    if (!settle_learning(options, error) || !settle_layers(options, error))
         return NULL;
     if (argc - optind != 2) {
         yolo_fail(error, "give a source and a mountpoint; usage: " USAGE);

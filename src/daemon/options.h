@@ -14,8 +14,8 @@ typedef struct {
     bool read_only;
     bool allow_root;
     bool no_passthrough;
-    bool no_annex;
-    char *fuse; /* the options for libfuse, joined and escaped as it wants them */
+    bool native_layers; /* asked for, not merely the default */
+    char *fuse;         /* the options for libfuse, joined and escaped as it wants them */
 } YoloOptions;
 
 /* Any error is one of usage. Answers --help and --version, and exits. */

@@ -126,6 +126,12 @@ yolo_check_mount(const YoloState *state, bool read_only, GError **error)
                          "%s holds a container engine's store, whose upper directories cannot be "
                          "on FUSE; mount it elsewhere, not in place",
                          state->cache.source);
+    if (state->cache.settings.on_ssd && !state->cache.settings.fuse_layers &&
+        yolo_source_holds_engine(state))
+        return yolo_fail(error,
+                         "%s holds a container engine's store, and tier=ssd serves containers only "
+                         "through FUSE; add layers=fuse, and start them with yolo-runc",
+                         state->cache.source);
     if (inside && !check_no_writer(state->cache.source, error))
         return false;
     return check_store(state->cache.store, error);

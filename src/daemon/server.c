@@ -29,7 +29,6 @@ typedef struct {
 typedef struct {
     GVariantDict fields;
     GPtrArray *notes;
-    int attached; /* a descriptor to send along, or -1 */
 } Reply;
 
 static bool
@@ -185,8 +184,7 @@ perform(Connection *connection, const YoloRequest *request, Reply *reply, GError
     case YOLO_VERB_CAPTURE_SAVE:
         return save_capture(connection, reply, error);
     case YOLO_VERB_START:
-        return yolo_start_container(worker, request->paths, &reply->fields,
-                                    request->on ? &reply->attached : NULL, error);
+        return yolo_start_container(worker, request->paths, request->on, &reply->fields, error);
     case YOLO_VERB_START_OUTCOME:
         yolo_count_start(worker, request->on, request->reason);
         return true;
@@ -211,7 +209,7 @@ finish_reply(Reply *reply, const GError *error)
 static bool
 answer_one(Connection *connection)
 {
-    g_autoptr(GBytes) bytes = yolo_message_receive(connection->fd, NULL, NULL);
+    g_autoptr(GBytes) bytes = yolo_message_receive(connection->fd, NULL);
 
     if (!bytes)
         return false;
@@ -220,13 +218,11 @@ answer_one(Connection *connection)
     g_autoptr(GPtrArray) notes = g_ptr_array_new_with_free_func(g_free);
     g_autoptr(YoloRequest) request =
         yolo_request_parse(g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes), &error);
-    Reply reply = {.notes = notes, .attached = -1};
+    Reply reply = {.notes = notes};
 
     g_variant_dict_init(&reply.fields, NULL);
     bool done = request && perform(connection, request, &reply, &error);
-    bool sent =
-        yolo_message_send(connection->fd, finish_reply(&reply, error), reply.attached, NULL);
-    yolo_close(&reply.attached);
+    bool sent = yolo_message_send(connection->fd, finish_reply(&reply, error), NULL);
     if (done && request->verb == YOLO_VERB_UPGRADE) {
         yolo_upgrade_begin(connection->worker);
         return false;

@@ -41,15 +41,6 @@ trust_in_pages(YoloWorker *worker)
     return MAX(now - PAGES_LAST_US, worker->dropped_at);
 }
 
-static int
-mount_annex(YoloWorker *worker)
-{
-    if (!yolo_fs_offers_annex(&worker->state->fs))
-        return -1;
-    yolo_state_require(worker->state, YOLO_STATE_ANNEX);
-    return yolo_fs_mount_annex(worker->fs);
-}
-
 static const char *
 path_in_source(const YoloWorker *worker, const char *path)
 {
@@ -68,8 +59,8 @@ choose_alias(YoloWorker *worker, const char *const *layers, const uint64_t *ids)
 }
 
 bool
-yolo_start_container(YoloWorker *worker, char *const *paths, GVariantDict *reply, int *annex,
-                     GError **error)
+yolo_start_container(YoloWorker *worker, char *const *paths, bool small_numbers,
+                     GVariantDict *reply, GError **error)
 {
     guint count = g_strv_length((char **)paths);
     g_autofree const char **layers = g_new0(const char *, count + 1);
@@ -100,9 +91,9 @@ yolo_start_container(YoloWorker *worker, char *const *paths, GVariantDict *reply
         g_auto(GStrv) touched = yolo_served_touched(yolo_cache_served(worker->cache), layers[0]);
 
         g_variant_dict_insert(reply, "touched", "^aay", touched);
-        if (annex && (*annex = mount_annex(worker)) >= 0)
-            alias = YOLO_ANNEX;
     }
+    if (small_numbers)
+        alias |= YOLO_ALIAS_SMALL_NUMBERS;
 
     g_auto(GStrv) names = g_new0(char *, count + 1);
     g_autofree char *gate = yolo_fs_gate(worker->fs);

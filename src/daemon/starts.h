@@ -3,9 +3,9 @@
 
 #include "daemon/worker.h"
 
-/* Answers YOLO_VERB_START in `reply`, and in `*annex` unless that is NULL. */
-bool yolo_start_container(YoloWorker *worker, char *const *paths, GVariantDict *reply, int *annex,
-                          GError **error);
+/* Answers YOLO_VERB_START in `reply`. */
+bool yolo_start_container(YoloWorker *worker, char *const *paths, bool small_numbers,
+                          GVariantDict *reply, GError **error);
 
 void yolo_count_start(YoloWorker *worker, bool served, const char *reason);
 

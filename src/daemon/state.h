@@ -18,8 +18,7 @@
 /* Added to the version of a mount with more to it, in the same layout. */
 enum {
     YOLO_STATE_PASSTHROUGH = 1, /* its handles may have backing files; not every build reads that */
-    YOLO_STATE_ANNEX = 2,
-    YOLO_STATE_LAST_VERSION = YOLO_STATE_VERSION + YOLO_STATE_PASSTHROUGH + YOLO_STATE_ANNEX
+    YOLO_STATE_LAST_VERSION = YOLO_STATE_VERSION + YOLO_STATE_PASSTHROUGH
 };
 
 typedef enum {

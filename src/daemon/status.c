@@ -97,6 +97,7 @@ add_containers(GVariantBuilder *object, YoloWorker *worker)
     const YoloState *state = worker->state;
     g_autofree char *reason = yolo_last_bypass_reason(worker);
 
+    add_text(object, "layers_mode", state->cache.settings.fuse_layers ? "fuse" : "native");
     add_number(object, "layers", yolo_layers_count(yolo_cache_layers(worker->cache)));
     add_number(object, "metadata_hits", state->fs.metadata_hits);
     add_number(object, "metadata_misses", state->fs.metadata_misses);
@@ -132,8 +133,8 @@ yolo_status(YoloWorker *worker)
     add_text(&object, "bypass_reason", bypass_reason(state));
     add_number(&object, "restarts", state->restarts);
     add_number(&object, "upgrades", state->upgrades);
-    add_number(&object, "hit_bytes", state->fs.hit_bytes);
-    add_number(&object, "miss_bytes", state->fs.miss_bytes);
+    add_number(&object, "hit_bytes", state->fs.pages.hit_bytes);
+    add_number(&object, "miss_bytes", state->fs.pages.miss_bytes);
     add_number(&object, "comparisons", state->cache.comparisons);
     add_number(&object, "compared_bytes", state->cache.compared_bytes);
     add_number(&object, "nodes", fs.nodes);

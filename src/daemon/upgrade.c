@@ -2,7 +2,6 @@
 
 #include "base/error.h"
 #include "base/io.h"
-#include "base/privilege.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -107,8 +106,6 @@ yolo_upgrade_begin(YoloWorker *worker)
         _exit(0);
 
     /* With no keeper, this process becomes the new one. */
-    if (worker->state->fs.annex_fd)
-        yolo_avoid_eviction();
     yolo_upgrade_execute(worker->state);
     yolo_fs_resume(worker->fs);
     worker->upgrading = false;

@@ -108,7 +108,7 @@ watch(YoloWorker *worker)
 
         if (caught == SIGTERM || caught == SIGINT)
             state->stopping = true;
-        if (state->stopping && caught != SIGCHLD && !yolo_fs_is_unmounted(worker->fs) &&
+        if (state->stopping && caught != SIGCHLD && !yolo_fs_has_ended(worker->fs) &&
             !yolo_unmount(state, false) && !announced) {
             g_message("%s is busy; it will be unmounted when its last file is closed",
                       state->mountpoint);

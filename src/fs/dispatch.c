@@ -2,16 +2,12 @@
 
 #include "base/error.h"
 #include "base/lock.h"
-#include "base/privilege.h"
-#include "fs/annex.h"
 #include "fs/lane.h"
 #include "fs/layer_nodes.h"
 #include "fs/operations.h"
-#include "fs/session.h"
 #include "fs/slots.h"
 
 #include <errno.h>
-#include <poll.h>
 #include <signal.h>
 #include <unistd.h>
 
@@ -29,8 +25,9 @@ struct YoloDispatch {
     YoloLane *data;
     YoloLane *metadata;
     YoloLane *store;
+    atomic_bool ended;
     atomic_uint accepted; /* requests other than hits that are not yet answered */
-    atomic_bool locked;
+    bool locked;
 
     pthread_mutex_t lock;
     pthread_cond_t changed;
@@ -78,25 +75,15 @@ end(YoloDispatch *dispatch, bool was_inline)
 }
 
 static void
-process(YoloFs *fs, YoloSlot *slot)
-{
-    if (slot->annex)
-        yolo_annex_translate(fs, &slot->header);
-    yolo_slot_process(fs->slots, slot, slot->annex ? fs->annex_session : fs->session);
-}
-
-static void
 run_parked(void *item, void *context)
 {
     YoloDispatch *dispatch = context;
     YoloSlot *slot = item;
 
-    if (slot->annex)
-        yolo_avoid_eviction();
     if (slot->header.opcode != FUSE_READ)
         yolo_thread_await_end(slot->holder);
     begin(dispatch);
-    process(dispatch->fs, slot);
+    yolo_slot_process(dispatch->fs->slots, slot, dispatch->fs->session);
     yolo_slot_free(dispatch->fs->slots, slot);
     end(dispatch, false);
 }
@@ -106,8 +93,7 @@ need_of(YoloDispatch *dispatch, const YoloSlot *slot)
 {
     if (slot->header.opcode != FUSE_READ)
         return YOLO_NEEDS_SOURCE;
-    return yolo_read_need(dispatch->fs, slot->header.nodeid,
-                          (const struct fuse_read_in *)(slot + 1));
+    return yolo_read_need(dispatch->fs, (const struct fuse_read_in *)(slot + 1));
 }
 
 static YoloLane *
@@ -138,7 +124,7 @@ answer_at_once(YoloDispatch *dispatch, YoloSlot *slot)
     if (yolo_layer_refuses(fs, &slot->header))
         yolo_slot_fail(fs->slots, slot, EROFS);
     else if (need_of(dispatch, slot) == YOLO_NEEDS_RAM)
-        process(fs, slot);
+        yolo_slot_process(fs->slots, slot, fs->session);
     else
         return false;
     return true;
@@ -167,7 +153,7 @@ route(YoloDispatch *dispatch, YoloSlot *slot)
         }
         begin(dispatch);
     }
-    process(fs, slot);
+    yolo_slot_process(fs->slots, slot, fs->session);
     yolo_slot_empty(slot);
     end(dispatch, is_inline);
 }
@@ -178,8 +164,6 @@ receive(void *data)
     g_autofree Receiver *receiver = data;
     YoloDispatch *dispatch = receiver->dispatch;
 
-    if (receiver->slot->annex)
-        yolo_avoid_eviction();
     for (;;) {
         int result = yolo_slot_receive(dispatch->fs->slots, receiver->slot);
 
@@ -190,7 +174,7 @@ receive(void *data)
         else if (result != -EINTR && result != -EAGAIN && result != -ENOENT)
             g_error("cannot read /dev/fuse: %s", g_strerror(-result));
     }
-    yolo_annex_let_go(dispatch->fs);
+    dispatch->ended = true;
     kill(getpid(), SIGUSR1);
     return NULL;
 }
@@ -201,13 +185,28 @@ yolo_dispatch_new(YoloFs *fs)
     YoloDispatch *dispatch = g_new0(YoloDispatch, 1);
 
     dispatch->fs = fs;
-    dispatch->locked = true;
     dispatch->data = yolo_lane_new("data", DATA_THREADS, run_parked, dispatch);
     dispatch->metadata = yolo_lane_new("metadata", METADATA_THREADS, run_parked, dispatch);
     dispatch->store = yolo_lane_new("store", STORE_THREADS, run_parked, dispatch);
     pthread_mutex_init(&dispatch->lock, NULL);
     pthread_cond_init(&dispatch->changed, NULL);
     return dispatch;
+}
+
+static bool
+initialise_session(YoloFs *fs, GError **error)
+{
+    YoloFsState *state = fs->state;
+
+    if (state->init.header.len == 0 &&
+        TEMP_FAILURE_RETRY(read(state->device_fd, state->init.bytes, sizeof state->init)) < 0)
+        return yolo_fail_errno(error, "cannot read /dev/fuse");
+
+    /* The kernel refuses a second answer, and libfuse takes that in its stride. */
+    fuse_session_process_buf(
+        fs->session, &(struct fuse_buf){.size = state->init.header.len, .mem = state->init.bytes});
+    return !fuse_session_exited(fs->session) ||
+           yolo_fail(error, "the kernel's FUSE lacks a feature that yolofs needs");
 }
 
 static void
@@ -229,17 +228,25 @@ replay(YoloDispatch *dispatch, YoloSlot *slot)
 }
 
 bool
-yolo_dispatch_receive(YoloFs *fs, bool annex, GError **error)
+yolo_fs_start(YoloFs *fs, GError **error)
 {
+    YoloDispatch *dispatch = fs->dispatch;
     unsigned count =
         MAX_INLINE + CLAMP(g_get_num_processors(), MIN_FREE_RECEIVERS, MAX_FREE_RECEIVERS);
 
+    if (!initialise_session(fs, error))
+        return false;
+
+    g_autoptr(GPtrArray) left = yolo_slots_recover(fs->slots);
+    for (guint i = 0; i < left->len; i++)
+        replay(dispatch, left->pdata[i]);
+
+    dispatch->locked = true;
     for (unsigned i = 0; i < count; i++) {
         bool locked = false;
-        Receiver receiver = {fs->dispatch, yolo_slot_for_receiving(fs->slots, annex, &locked)};
+        Receiver receiver = {dispatch, yolo_slot_for_receiving(fs->slots, &locked)};
 
-        if (!locked)
-            fs->dispatch->locked = false;
+        dispatch->locked &= locked;
         if (!receiver.slot ||
             !yolo_thread_start("receiver", receive, g_memdup2(&receiver, sizeof receiver)))
             return yolo_fail(error, "cannot start the threads that receive requests");
@@ -248,44 +255,9 @@ yolo_dispatch_receive(YoloFs *fs, bool annex, GError **error)
 }
 
 bool
-yolo_fs_start(YoloFs *fs, GError **error)
-{
-    if (!yolo_session_initialise(fs->session, &fs->state->init, error) ||
-        !yolo_annex_take_over(fs, error))
-        return false;
-
-    g_autoptr(GPtrArray) left = yolo_slots_recover(fs->slots);
-    for (guint i = 0; i < left->len; i++)
-        replay(fs->dispatch, left->pdata[i]);
-    if (fs->state->annex_fd) {
-        if (!yolo_dispatch_receive(fs, true, error))
-            return false;
-
-        /* Until now the annex waited for this thread, which has had the keeper's setting. */
-        yolo_allow_eviction();
-    }
-    return yolo_dispatch_receive(fs, false, error);
-}
-
-/* The kernel ends a connection before it gives its device number to another mount. */
-static bool
-is_disconnected(int device_fd)
-{
-    return poll(&(struct pollfd){.fd = device_fd}, 1, 0) == 1;
-}
-
-bool
-yolo_fs_is_unmounted(YoloFs *fs)
-{
-    return is_disconnected(fs->state->device_fd);
-}
-
-bool
 yolo_fs_has_ended(YoloFs *fs)
 {
-    int annex = fs->state->annex_fd;
-
-    return yolo_fs_is_unmounted(fs) && (!annex || is_disconnected(annex));
+    return fs->dispatch->ended;
 }
 
 bool

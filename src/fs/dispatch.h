@@ -12,8 +12,5 @@
 
 YoloDispatch *yolo_dispatch_new(YoloFs *fs);
 
-/* Starts the threads that receive the requests of the annex, or of the mount proper. */
-bool yolo_dispatch_receive(YoloFs *fs, bool annex, GError **error);
-
 /* Fills in `requests` and `locked`. */
 void yolo_dispatch_status(YoloDispatch *dispatch, YoloFsStatus *status);

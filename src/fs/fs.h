@@ -15,10 +15,9 @@ YoloFs *yolo_fs_attach(YoloFsState *state, YoloServed *served, YoloLayers *layer
 
 /*
  * Replays what a predecessor left, and starts the receiving threads. The process gets SIGUSR1 when
- * the mount has ended. Containers on the annex are served beyond its unmounting.
+ * the mount has ended.
  */
 bool yolo_fs_start(YoloFs *fs, GError **error);
-bool yolo_fs_is_unmounted(YoloFs *fs);
 bool yolo_fs_has_ended(YoloFs *fs);
 
 /* Closes idle descriptors and returns free memory. To be called about once a second. */
@@ -42,13 +41,6 @@ unsigned yolo_fs_count_unrecorded(YoloFs *fs);
 /* A container finds a layer at GATE/NAME in the mount. The alias is 0 unless it is recorded. */
 char *yolo_fs_gate(YoloFs *fs);
 char *yolo_fs_layer_name(uint64_t layer, uint32_t alias);
-
-/*
- * A new, detached mount of the annex, or -1 if there can be none. A container finds a layer at NAME
- * in it, with the alias YOLO_ANNEX.
- */
-int yolo_fs_mount_annex(YoloFs *fs);
-bool yolo_fs_offers_annex(const YoloFsState *state);
 
 /* Has the kernel forget what it has cached of files that were edited inside a layer. */
 void yolo_fs_refresh_layers(YoloFs *fs);

@@ -1,7 +1,6 @@
 #include "fs/handles.h"
 
 #include "base/io.h"
-#include "fs/layer_nodes.h"
 #include "fs/operations.h"
 #include "fs/pages.h"
 #include "fs/passthrough.h"
@@ -30,7 +29,7 @@ yolo_handles_attach(YoloFs *fs, YoloDescriptors *kept, GError **error)
             continue;
         }
         handle->node = ref.node;
-        handle->dropping = false;
+        handle->pages = (YoloHandlePages){0};
         handle->watch = NULL;
         yolo_passthrough_keep(fs, handle);
         for (int kind = 0; kind < YOLO_FD_KINDS; kind++)
@@ -87,35 +86,6 @@ YoloHandle *
 yolo_handle_get(YoloFs *fs, const struct fuse_file_info *info)
 {
     return yolo_table_get(fs->handles, info->fh);
-}
-
-YoloHandle *
-yolo_handle_borrow(YoloFs *fs, uint64_t id, const struct fuse_file_info *info, YoloLoan *loan)
-{
-    if (!yolo_slot_current()->annex)
-        return yolo_handle_get(fs, info);
-    if (yolo_node_hold(fs->nodes, id, &loan->ref) < 0)
-        return NULL;
-    loan->own = (YoloHandle){
-        .node_id = id,
-        .opened_at = yolo_layers_stale_before(fs->layers, loan->ref.node->layer),
-        .flags = O_RDONLY | O_NOATIME | (info->flags & O_DIRECT),
-        .fds = {-1, -1, -1, -1},
-        .node = loan->ref.node,
-    };
-
-    g_autoptr(YoloEntry) entry = info->flags & O_DIRECT ? yolo_layer_entry(fs, id) : NULL;
-    if (entry && entry->status.stx_mask & STATX_DIOALIGN)
-        loan->own.direct_alignment = entry->status.stx_dio_offset_align;
-    return &loan->own;
-}
-
-void
-yolo_loan_end(YoloLoan *loan)
-{
-    for (int kind = 0; loan->ref.node && kind < YOLO_FD_KINDS; kind++)
-        yolo_close(&(int){loan->own.fds[kind]});
-    yolo_node_put(&loan->ref);
 }
 
 /*

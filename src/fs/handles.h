@@ -15,17 +15,6 @@ void yolo_handle_close(YoloFs *fs, YoloHandle *handle);
 
 YoloHandle *yolo_handle_get(YoloFs *fs, const struct fuse_file_info *info);
 
-/* A request's handle, or NULL. In the annex it is one that lasts for this request alone. */
-typedef struct {
-    YoloNodeRef ref;
-    YoloHandle own;
-} YoloLoan;
-
-YoloHandle *yolo_handle_borrow(YoloFs *fs, uint64_t id, const struct fuse_file_info *info,
-                               YoloLoan *loan);
-void yolo_loan_end(YoloLoan *loan);
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(YoloLoan, yolo_loan_end)
-
 static inline bool
 yolo_handle_is_writable(const YoloHandle *handle)
 {

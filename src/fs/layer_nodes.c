@@ -42,17 +42,6 @@ gate_entry(YoloFs *fs)
     });
 }
 
-int
-yolo_layer_enter_annex_gate(YoloFs *fs, uint64_t *id)
-{
-    g_autoptr(YoloEntry) entry = gate_entry(fs);
-    g_auto(YoloNodeRef) root = {0};
-    YoloNodePlace place = {.layer = YOLO_GATE, .alias = YOLO_ANNEX};
-
-    yolo_node_hold(fs->nodes, FUSE_ROOT_ID, &root);
-    return yolo_nodes_enter_unopened(&root, "", &place, &entry->status, id);
-}
-
 static YoloEntry *
 entry_at(YoloFs *fs, const YoloNode *node, const char *path)
 {
@@ -118,7 +107,6 @@ answer_in_gate(fuse_req_t req, uint64_t gate_id, const char *name)
     g_autofree char *path = yolo_layers_path(fs->layers, place.layer);
     struct statx status;
     if (!g_str_equal(name, proper) || !path ||
-        (place.alias == YOLO_ANNEX) != yolo_node_is_in_annex(yolo_node_peek(fs->nodes, gate_id)) ||
         yolo_layers_stat_root(fs->layers, place.layer, &status) < 0)
         fuse_reply_err(req, ENOENT);
     else
@@ -220,10 +208,8 @@ forget_name(YoloFs *fs, const YoloNode *node)
     uint64_t parent;
     g_autofree char *name = yolo_node_name(fs->nodes, node, &parent);
 
-    if (node->is_top && yolo_node_is_in_annex(node))
-        parent = FUSE_ROOT_ID;
     if (parent)
-        fuse_lowlevel_notify_inval_entry(yolo_node_session(fs, node), parent, name, strlen(name));
+        fuse_lowlevel_notify_inval_entry(fs->session, parent, name, strlen(name));
 }
 
 static void
@@ -263,8 +249,7 @@ forget_if_edited(YoloNode *node, void *context)
         return;
     if (node->type == S_IFREG)
         yolo_pages_drop(fs, node);
-    fuse_lowlevel_notify_inval_inode(yolo_node_session(fs, node), yolo_node_id(fs->nodes, node), 0,
-                                     0);
+    fuse_lowlevel_notify_inval_inode(fs->session, yolo_node_id(fs->nodes, node), 0, 0);
     forget_name(fs, node);
     node->changed = now.changed;
 }

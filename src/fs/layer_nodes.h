@@ -27,9 +27,6 @@ yolo_layer_count(YoloFs *fs, uint64_t id, bool hit)
     return hit;
 }
 
-/* Finds or adds the node that stands for the root of the annex. Returns 0 or -errno. */
-int yolo_layer_enter_annex_gate(YoloFs *fs, uint64_t *id);
-
 /* Replies to a lookup, and returns true, unless the source has to be asked. */
 bool yolo_layer_answer_lookup(fuse_req_t req, uint64_t parent_id, const char *name);
 

@@ -13,16 +13,29 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
-uint64_t
-yolo_inode_number(YoloFs *fs, uint64_t device, uint64_t inode)
+/*
+ * The mount has one device number, so the inodes of a filesystem mounted inside the source would
+ * pass for hard links of the source's own. Its device goes into their top bits.
+ */
+static uint64_t
+tag_with_device(const YoloFs *fs, uint64_t device, uint64_t inode)
 {
-    /*
-     * The mount has one device number, so the inodes of a filesystem mounted inside the source
-     * would pass for hard links of the source's own. Its device goes into their top bits.
-     */
     if (device == fs->source_device)
         return inode;
     return inode ^ ((uint64_t)(major(device) + 1) << 52 | (uint64_t)minor(device) << 40);
+}
+
+uint64_t
+yolo_inode_number(YoloFs *fs, const YoloNode *node, uint64_t inode)
+{
+    /*
+     * An overlay with xino sets the top bit of a layer's numbers, and doubles of that size are
+     * 2,048 apart. Node.js keeps inode numbers as doubles, and would take neighbours for hard
+     * links.
+     */
+    bool spaced = node->layer && !(node->alias & YOLO_ALIAS_SMALL_NUMBERS);
+
+    return tag_with_device(fs, node->device, spaced ? inode << 11 : inode);
 }
 
 static struct timespec
@@ -46,7 +59,7 @@ yolo_known_attributes(YoloFs *fs, const struct statx *status)
     YoloFingerprint seen = yolo_fingerprint_of(status);
 
     return (struct stat){
-        .st_ino = yolo_inode_number(fs, seen.device, seen.inode),
+        .st_ino = tag_with_device(fs, seen.device, seen.inode),
         .st_mode = status->stx_mode,
         .st_nlink = status->stx_nlink,
         .st_uid = status->stx_uid,
@@ -61,6 +74,13 @@ yolo_known_attributes(YoloFs *fs, const struct statx *status)
     };
 }
 
+static void
+reply_for_node(fuse_req_t req, const YoloNode *node, struct stat attributes)
+{
+    attributes.st_ino = yolo_inode_number(yolo_fs_of(req), node, node->inode);
+    fuse_reply_attr(req, &attributes, yolo_node_timeout(node));
+}
+
 /* Replies with the node's attributes, unless `result` is an error. */
 static void
 reply_attributes(fuse_req_t req, int result, const YoloNodeRef *ref)
@@ -72,8 +92,7 @@ reply_attributes(fuse_req_t req, int result, const YoloNodeRef *ref)
         return;
     }
 
-    struct stat attributes = yolo_attributes(yolo_fs_of(req), &status);
-    fuse_reply_attr(req, &attributes, yolo_node_timeout(ref->node));
+    reply_for_node(req, ref->node, yolo_attributes(yolo_fs_of(req), &status));
 }
 
 static void
@@ -84,9 +103,8 @@ op_getattr(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info G_GNUC_UNU
     g_auto(YoloNodeRef) ref = {0};
 
     if (yolo_layer_count(fs, id, entry)) {
-        struct stat attributes = yolo_known_attributes(fs, &entry->status);
-
-        fuse_reply_attr(req, &attributes, yolo_node_timeout(yolo_node_peek(fs->nodes, id)));
+        reply_for_node(req, yolo_node_peek(fs->nodes, id),
+                       yolo_known_attributes(fs, &entry->status));
         return;
     }
     reply_attributes(req, yolo_node_get(fs->nodes, id, &ref), &ref);

@@ -48,7 +48,7 @@ add_entry(fuse_req_t req, const YoloNodeRef *directory, const struct dirent64 *f
     YoloFs *fs = yolo_fs_of(req);
     const char *name = found->d_name;
     struct fuse_entry_param entry = {
-        .attr.st_ino = yolo_inode_number(fs, directory->node->device, found->d_ino),
+        .attr.st_ino = yolo_inode_number(fs, directory->node, found->d_ino),
         .attr.st_mode = DTTOIF(found->d_type),
     };
 
@@ -107,19 +107,18 @@ rest_of_listing(const YoloEntry *entry, off_t offset)
 }
 
 static ssize_t
-list(fuse_req_t req, uint64_t id, const struct fuse_file_info *info, off_t offset, bool plus,
-     char *reply, size_t size)
+list(fuse_req_t req, const struct fuse_file_info *info, off_t offset, bool plus, char *reply,
+     size_t size)
 {
     YoloFs *fs = yolo_fs_of(req);
-    g_auto(YoloLoan) loan = {0};
-    YoloHandle *handle = yolo_handle_borrow(fs, id, info, &loan);
+    YoloHandle *handle = yolo_handle_get(fs, info);
 
     if (!handle)
         return -EBADF;
 
-    g_autoptr(YoloEntry) entry = yolo_layer_entry(fs, id);
+    g_autoptr(YoloEntry) entry = yolo_layer_entry(fs, handle->node_id);
     g_autoptr(GBytes) rest = rest_of_listing(entry, offset);
-    if (yolo_layer_count(fs, id, rest))
+    if (yolo_layer_count(fs, handle->node_id, rest))
         return add_entries(req, handle->node, g_bytes_get_data(rest, NULL), g_bytes_get_size(rest),
                            plus, reply, size);
 
@@ -135,11 +134,11 @@ list(fuse_req_t req, uint64_t id, const struct fuse_file_info *info, off_t offse
 }
 
 static void
-reply_listing(fuse_req_t req, uint64_t id, size_t size, off_t offset,
-              const struct fuse_file_info *info, bool plus)
+reply_listing(fuse_req_t req, size_t size, off_t offset, const struct fuse_file_info *info,
+              bool plus)
 {
     g_autofree char *reply = g_malloc(size);
-    ssize_t used = list(req, id, info, offset, plus, reply, size);
+    ssize_t used = list(req, info, offset, plus, reply, size);
 
     if (used < 0)
         fuse_reply_err(req, (int)-used);
@@ -148,16 +147,17 @@ reply_listing(fuse_req_t req, uint64_t id, size_t size, off_t offset,
 }
 
 static void
-op_readdir(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset, struct fuse_file_info *info)
+op_readdir(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED, size_t size, off_t offset,
+           struct fuse_file_info *info)
 {
-    reply_listing(req, id, size, offset, info, false);
+    reply_listing(req, size, offset, info, false);
 }
 
 static void
-op_readdirplus(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset,
+op_readdirplus(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED, size_t size, off_t offset,
                struct fuse_file_info *info)
 {
-    reply_listing(req, id, size, offset, info, true);
+    reply_listing(req, size, offset, info, true);
 }
 
 void

@@ -18,6 +18,7 @@ yolo_finish_entry(YoloFs *fs, struct fuse_entry_param *entry)
 {
     const YoloNode *node = yolo_node_peek(fs->nodes, entry->ino);
 
+    entry->attr.st_ino = yolo_inode_number(fs, node, node->inode);
     entry->entry_timeout = entry->attr_timeout = yolo_node_timeout(node);
 
     /* A node knows one of its names, and the kernel could not be told to forget the others. */

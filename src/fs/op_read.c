@@ -26,10 +26,10 @@ typedef struct {
 } Answer;
 
 YoloNeed
-yolo_read_need(YoloFs *fs, uint64_t id, const struct fuse_read_in *read)
+yolo_read_need(YoloFs *fs, const struct fuse_read_in *read)
 {
-    const YoloNode *node = yolo_node_peek(fs->nodes, id);
-    g_autoptr(YoloMap) map = node ? yolo_fs_map(fs, node) : NULL;
+    const YoloHandle *handle = yolo_table_get(fs->handles, read->fh);
+    g_autoptr(YoloMap) map = handle ? yolo_fs_map(fs, handle->node) : NULL;
 
     return map ? yolo_map_need(map, read->offset, read->offset + read->size) : YOLO_NEEDS_SOURCE;
 }
@@ -120,10 +120,10 @@ account(YoloFs *fs, YoloHandle *handle, const YoloMap *map, uint64_t offset, con
     const YoloNode *node = handle->node;
     uint64_t length = answer->hit_bytes + answer->miss_bytes;
 
-    fs->state->hit_bytes += answer->hit_bytes;
-    fs->state->miss_bytes += answer->miss_bytes;
+    fs->state->pages.hit_bytes += answer->hit_bytes;
+    fs->state->pages.miss_bytes += answer->miss_bytes;
     yolo_map_count_misses(map, answer->miss_bytes);
-    if (answer->miss_bytes > 0 && node->layer && (node->alias == 0 || yolo_node_is_in_annex(node)))
+    if (answer->miss_bytes > 0 && node->layer && yolo_node_recording(node) == 0)
         yolo_layers_add_misses(fs->layers, node->layer, answer->miss_bytes);
     yolo_recorders_note_read(fs, node, offset, length);
     yolo_watch_note_read(fs, handle, offset, length, answer->miss_bytes);
@@ -145,11 +145,11 @@ current_map(YoloFs *fs, const YoloHandle *handle)
 }
 
 static void
-op_read(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset, struct fuse_file_info *info)
+op_read(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED, size_t size, off_t offset,
+        struct fuse_file_info *info)
 {
     YoloFs *fs = yolo_fs_of(req);
-    g_auto(YoloLoan) loan = {0};
-    YoloHandle *handle = yolo_handle_borrow(fs, id, info, &loan);
+    YoloHandle *handle = yolo_handle_get(fs, info);
     g_autoptr(YoloMap) map = handle ? current_map(fs, handle) : NULL;
     Answer answer;
 
@@ -187,8 +187,7 @@ op_lseek(fuse_req_t req, fuse_ino_t id, off_t offset, int whence, struct fuse_fi
         return;
     }
 
-    g_auto(YoloLoan) loan = {0};
-    int fd = yolo_handle_any_fd(fs, yolo_handle_borrow(fs, id, info, &loan));
+    int fd = yolo_handle_any_fd(fs, yolo_handle_get(fs, info));
     off_t found = fd < 0 ? -1 : lseek(fd, offset, whence);
 
     if (found < 0)

@@ -4,7 +4,6 @@
 #include "base/io.h"
 #include "fs/caller.h"
 #include "fs/layer_nodes.h"
-#include "fs/pages.h"
 #include "fs/slots.h"
 
 #include <linux/xattr.h>
@@ -32,9 +31,6 @@ op_getxattr(fuse_req_t req, fuse_ino_t id, const char *name, size_t size)
     g_autoptr(YoloEntry) entry = yolo_layer_entry(fs, id);
     GBytes *known = NULL;
 
-    /* An overlay asks this when it first finds a file, and so before any open of it. */
-    if (yolo_slot_current()->annex)
-        yolo_pages_offer(fs, id);
     if (yolo_layer_count(fs, id, entry && yolo_entry_xattr(entry, name, &known))) {
         reply_value(req, known ? (int)g_bytes_get_size(known) : -ENODATA,
                     known ? g_bytes_get_data(known, NULL) : NULL, size);

@@ -23,8 +23,8 @@ yolo_result(int result)
     return result < 0 ? -errno : result;
 }
 
-/* The inode number that the mount shows for a file of the source. */
-uint64_t yolo_inode_number(YoloFs *fs, uint64_t device, uint64_t inode);
+/* The inode number that the mount shows for this node, or for an entry of this directory. */
+uint64_t yolo_inode_number(YoloFs *fs, const YoloNode *node, uint64_t inode);
 
 /*
  * Attributes for the kernel. Whatever the kernel is told of a file passes through here, so a
@@ -45,4 +45,4 @@ int yolo_look_up_entry(YoloFs *fs, const YoloNodeRef *parent, const char *name,
 /* Whether this is a replay, and `name` is what its first run made. */
 bool yolo_replay_made(fuse_req_t req, const YoloNodeRef *parent, const char *name, mode_t type);
 
-YoloNeed yolo_read_need(YoloFs *fs, uint64_t id, const struct fuse_read_in *read);
+YoloNeed yolo_read_need(YoloFs *fs, const struct fuse_read_in *read);

@@ -73,7 +73,7 @@ push(YoloFs *fs, YoloNode *node, const YoloMap *map)
 {
     await_dead_pusher(node);
     node->pusher = yolo_thread_self();
-    yolo_push_map(fs, node, map);
+    yolo_push_map(fs, yolo_node_id(fs->nodes, node), map);
     node->pusher = 0;
 }
 
@@ -81,8 +81,7 @@ static void
 empty(YoloFs *fs, YoloNode *node)
 {
     await_dead_pusher(node);
-    fuse_lowlevel_notify_inval_inode(yolo_node_session(fs, node), yolo_node_id(fs->nodes, node), 0,
-                                     0);
+    fuse_lowlevel_notify_inval_inode(fs->session, yolo_node_id(fs->nodes, node), 0, 0);
 }
 
 /* Called with the lock, so that a capture's yolo_pages_drop() comes wholly before or after. */
@@ -130,24 +129,6 @@ note_push(YoloNodePages *pages, const YoloMap *map)
     pages->pushes++;
 }
 
-static bool
-may_be_open(const YoloNode *node)
-{
-    return node->pages.handles > 0 || yolo_node_is_in_annex(node);
-}
-
-/* Called with the lock, and lets go of it. */
-static void
-push_if(YoloFs *fs, YoloNode *node, const YoloMap *map, bool pushing)
-{
-    if (pushing)
-        note_push(&node->pages, map);
-    begin_busy(fs->pages, node, pushing);
-    if (pushing)
-        push(fs, node, map);
-    end_busy(fs->pages, node);
-}
-
 static void
 heal(void *item, void *context)
 {
@@ -157,8 +138,14 @@ heal(void *item, void *context)
     YoloFs *fs = context;
 
     lock_when_idle(fs->pages, ref.node);
-    g_autoptr(YoloMap) map = may_be_open(ref.node) ? map_to_push(fs, ref.node) : NULL;
-    push_if(fs, ref.node, map, map && may_push_again(pages, map));
+    g_autoptr(YoloMap) map = pages->handles > 0 ? map_to_push(fs, ref.node) : NULL;
+    bool pushing = map && may_push_again(pages, map);
+    if (pushing)
+        note_push(pages, map);
+    begin_busy(fs->pages, ref.node, pushing);
+    if (pushing)
+        push(fs, ref.node, map);
+    end_busy(fs->pages, ref.node);
     pages->healing = false;
 }
 
@@ -225,11 +212,11 @@ yolo_pages_add_handle(YoloFs *fs, const YoloHandle *handle)
 static void
 note_use(YoloFs *fs, YoloHandle *handle)
 {
-    if (!handle->dropping)
+    if (!handle->pages.dropping)
         return;
 
     YOLO_LOCK_SCOPE(&fs->pages->lock);
-    handle->dropping = false;
+    handle->pages.dropping = false;
     if (handle->node->pages.dropping == yolo_table_id(fs->handles, handle))
         handle->node->pages.dropping = 0;
 }
@@ -295,7 +282,7 @@ yolo_pages_open(YoloFs *fs, YoloHandle *handle, const YoloFingerprint *seen)
     } else if (!current) {
         pages->pushed = 0;
         pages->dropping = yolo_table_id(fs->handles, handle);
-        handle->dropping = true;
+        handle->pages.dropping = true;
     }
     begin_busy(fs->pages, node, pushing);
 
@@ -308,18 +295,6 @@ yolo_pages_open(YoloFs *fs, YoloHandle *handle, const YoloFingerprint *seen)
         await_dead_pusher(node);
     end_busy(fs->pages, node);
     return current || pushing;
-}
-
-void
-yolo_pages_offer(YoloFs *fs, uint64_t id)
-{
-    g_auto(YoloNodeRef) ref = {0};
-
-    if (yolo_node_hold(fs->nodes, id, &ref) < 0 || ref.node->type != S_IFREG)
-        return;
-    lock_when_idle(fs->pages, ref.node);
-    g_autoptr(YoloMap) map = map_to_push(fs, ref.node);
-    push_if(fs, ref.node, map, map && is_worth_pushing_again(fs, ref.node, map));
 }
 
 void
@@ -340,9 +315,10 @@ void
 yolo_pages_drop(YoloFs *fs, YoloNode *node)
 {
     lock_when_idle(fs->pages, node);
-    node->pages.valid = false;
+    bool open = node->pages.handles > 0;
     node->pages.pushed = 0;
-    if (!may_be_open(node)) {
+    node->pages.valid = false;
+    if (!open) {
         pthread_mutex_unlock(&fs->pages->lock);
         return;
     }

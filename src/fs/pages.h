@@ -29,9 +29,6 @@ void yolo_pages_end_write(YoloFs *fs, YoloNode *node);
 /* Readies the cache for a new handle on this version. Returns whether the kernel may keep it. */
 bool yolo_pages_open(YoloFs *fs, YoloHandle *handle, const YoloFingerprint *seen);
 
-/* Takes the place of an open in the annex: pushes a file's blocks, if they are due. */
-void yolo_pages_offer(YoloFs *fs, uint64_t id);
-
 /* Notes a read. With `hit`, a buffered reader had to ask for blocks of that map, so it is pushed.
  */
 void yolo_pages_note_read(YoloFs *fs, YoloHandle *handle, const YoloMap *hit, uint64_t offset);

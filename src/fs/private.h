@@ -6,7 +6,6 @@
 #include <fuse_lowlevel.h>
 #include <pthread.h>
 
-typedef struct YoloAnnex YoloAnnex;
 typedef struct YoloBuffers YoloBuffers;
 typedef struct YoloNodes YoloNodes;
 typedef struct YoloPages YoloPages;
@@ -19,7 +18,6 @@ typedef struct YoloDispatch YoloDispatch;
 struct YoloFs {
     YoloFsState *state;
     struct fuse_session *session;
-    struct fuse_session *_Atomic annex_session;
     bool privileged; /* root, which acts for each caller */
     uint64_t source_device;
     YoloServed *served;
@@ -28,7 +26,6 @@ struct YoloFs {
     YoloNodes *nodes;
     YoloTable *handles;
     pthread_mutex_t closing; /* keeps handles from closing under one who walks them */
-    YoloAnnex *annex;
     YoloBuffers *buffers;
     YoloPages *pages;
     YoloPassthrough *passthrough;
@@ -54,17 +51,11 @@ yolo_node_is_gated(const YoloFs *fs, const YoloNode *node)
     return node->layer && !(fs->state->immutable && node->layer == YOLO_WHOLE_SOURCE);
 }
 
-static inline bool
-yolo_node_is_in_annex(const YoloNode *node)
+/* The recording that the node's layer was shown for, or 0. */
+static inline uint32_t
+yolo_node_recording(const YoloNode *node)
 {
-    return node && node->alias == YOLO_ANNEX;
-}
-
-/* The one through which the kernel knows the node. */
-static inline struct fuse_session *
-yolo_node_session(const YoloFs *fs, const YoloNode *node)
-{
-    return yolo_node_is_in_annex(node) ? fs->annex_session : fs->session;
+    return node->alias & ~YOLO_ALIAS_SMALL_NUMBERS;
 }
 
 /* The node as served.h names files. */

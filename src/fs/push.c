@@ -1,7 +1,6 @@
 #include "fs/push.h"
 
 #include "fs/buffers.h"
-#include "fs/nodes.h"
 
 #include <string.h>
 
@@ -12,7 +11,6 @@ enum {
 
 typedef struct {
     YoloFs *fs;
-    struct fuse_session *session;
     uint64_t node_id;
     char *buffer;
     uint64_t start; /* of what waits in the buffer */
@@ -26,7 +24,7 @@ store(const Push *push, uint64_t offset, const void *data, size_t size)
 
     vector.buf[0].mem = (void *)data;
     if (size > 0)
-        fuse_lowlevel_notify_store(push->session, push->node_id, (off_t)offset, &vector,
+        fuse_lowlevel_notify_store(push->fs->session, push->node_id, (off_t)offset, &vector,
                                    FUSE_BUF_NO_SPLICE);
 }
 
@@ -81,10 +79,10 @@ compare_positions(const void *left, const void *right)
 }
 
 void
-yolo_push_map(YoloFs *fs, const YoloNode *node, const YoloMap *map)
+yolo_push_map(YoloFs *fs, uint64_t node_id, const YoloMap *map)
 {
     g_autoptr(GArray) spans = g_array_copy(map->spans);
-    Push push = {fs, yolo_node_session(fs, node), .node_id = yolo_node_id(fs->nodes, node)};
+    Push push = {.fs = fs, .node_id = node_id};
     guint done = 0;
 
     /* Boot order reads the store from front to back, and keeps ahead of the reader. */
@@ -98,6 +96,6 @@ yolo_push_map(YoloFs *fs, const YoloNode *node, const YoloMap *map)
         const YoloSpan *span = &g_array_index(spans, YoloSpan, i);
 
         span->resident->usage->hit_bytes += span->length;
-        fs->state->hit_bytes += span->length;
+        fs->state->pages.hit_bytes += span->length;
     }
 }

@@ -3,4 +3,4 @@
 
 #include "fs/private.h"
 
-void yolo_push_map(YoloFs *fs, const YoloNode *node, const YoloMap *map);
+void yolo_push_map(YoloFs *fs, uint64_t node_id, const YoloMap *map);

@@ -85,11 +85,9 @@ yolo_recorders_count(YoloFs *fs)
 static bool
 sees(const YoloRecorder *recorder, const YoloNode *node)
 {
-    if (yolo_node_is_in_annex(node))
-        return false;
     if (recorder->learning)
-        return node->alias == recorder->alias;
-    return !yolo_node_is_gated(recorder->fs, node) || node->alias >= recorder->alias;
+        return yolo_node_recording(node) == recorder->alias;
+    return !yolo_node_is_gated(recorder->fs, node) || yolo_node_recording(node) >= recorder->alias;
 }
 
 static bool

@@ -15,13 +15,10 @@ enum {
     LARGE_OFFSET = LARGE_DATA_OFFSET - sizeof(YoloSlot) - sizeof(struct fuse_write_in),
     LARGE_SIZE = LARGE_DATA_OFFSET + YOLO_MAX_TRANSFER,
     LARGE_COUNT = 4096,
-
-    /* Nothing is written in the annex. Only a batch of forgets is longer, and may be lost. */
-    ANNEX_SIZE = LARGE_DATA_OFFSET + 2 * PATH_MAX,
 };
 
 struct YoloSlots {
-    const YoloFsState *state;
+    int device_fd;
     YoloTable *small;
     YoloTable *large;
 };
@@ -42,46 +39,34 @@ yolo_slots_attach(YoloFsState *state, YoloDescriptors *kept, GError **error)
 {
     g_autofree YoloSlots *slots = g_new0(YoloSlots, 1);
 
-    slots->state = state;
+    slots->device_fd = state->device_fd;
     slots->small = yolo_table_attach(&state->small_slots, kept, error);
     slots->large = slots->small ? yolo_table_attach(&state->large_slots, kept, error) : NULL;
     return slots->large ? g_steal_pointer(&slots) : NULL;
 }
 
-static int
-device_of(const YoloSlots *slots, const YoloSlot *slot)
-{
-    return slot->annex ? slots->state->annex_fd : slots->state->device_fd;
-}
-
 static bool
-answer(int device_fd, uint64_t unique, int error)
+answer(YoloSlots *slots, uint64_t unique, int error)
 {
     struct fuse_out_header reply = {.len = sizeof reply, .error = -error, .unique = unique};
 
-    return write(device_fd, &reply, sizeof reply) == sizeof reply;
-}
-
-static bool
-is_pending(int device_fd, uint64_t unique)
-{
-    /*
-     * An odd number names the interrupt of the request before it. The kernel accepts, and ignores,
-     * an answer of 0 to an interrupt exactly when that request awaits its own.
-     */
-    return answer(device_fd, unique | 1, 0);
+    return write(slots->device_fd, &reply, sizeof reply) == sizeof reply;
 }
 
 bool
 yolo_slots_is_pending(YoloSlots *slots, uint64_t unique)
 {
-    return is_pending(slots->state->device_fd, unique);
+    /*
+     * An odd number names the interrupt of the request before it. The kernel accepts, and ignores,
+     * an answer of 0 to an interrupt exactly when that request awaits its own.
+     */
+    return answer(slots, unique | 1, 0);
 }
 
 void
 yolo_slot_fail(YoloSlots *slots, const YoloSlot *slot, int error)
 {
-    answer(device_of(slots, slot), slot->header.unique, error);
+    answer(slots, slot->header.unique, error);
 }
 
 /*
@@ -97,22 +82,7 @@ needs_replay(YoloSlots *slots, const YoloSlot *slot)
         return false;
     if (opcode == FUSE_FORGET || opcode == FUSE_BATCH_FORGET)
         return !slot->holder;
-    return is_pending(device_of(slots, slot), slot->header.unique);
-}
-
-static guint
-hash_request(const void *slot)
-{
-    return g_int64_hash(&((const YoloSlot *)slot)->header.unique);
-}
-
-static gboolean
-equal_requests(const void *left, const void *right)
-{
-    const YoloSlot *a = left;
-    const YoloSlot *b = right;
-
-    return a->header.unique == b->header.unique && a->annex == b->annex;
+    return yolo_slots_is_pending(slots, slot->header.unique);
 }
 
 static void
@@ -124,8 +94,8 @@ recover_table(YoloSlots *slots, YoloTable *table, size_t offset, GHashTable *see
         YoloSlot *slot = (YoloSlot *)(record + offset);
 
         /* A request that was being parked is in two slots. */
-        if (needs_replay(slots, slot) && !g_hash_table_contains(seen, slot)) {
-            g_hash_table_add(seen, slot);
+        if (needs_replay(slots, slot) && !g_hash_table_contains(seen, &slot->header.unique)) {
+            g_hash_table_add(seen, &slot->header.unique);
             slot->replayed = slot->holder != 0;
             g_ptr_array_add(left, slot);
         } else {
@@ -146,7 +116,7 @@ compare_age(const void *left, const void *right)
 GPtrArray *
 yolo_slots_recover(YoloSlots *slots)
 {
-    g_autoptr(GHashTable) seen = g_hash_table_new(hash_request, equal_requests);
+    g_autoptr(GHashTable) seen = g_hash_table_new(g_int64_hash, g_int64_equal);
     GPtrArray *left = g_ptr_array_new();
 
     recover_table(slots, slots->small, 0, seen, left);
@@ -157,7 +127,7 @@ yolo_slots_recover(YoloSlots *slots)
 
 /* A slot holding a copy of `request`, or nothing if that is NULL. */
 static YoloSlot *
-slot_new(YoloSlots *slots, bool large, bool annex, const struct fuse_in_header *request)
+slot_new(YoloSlots *slots, bool large, const struct fuse_in_header *request)
 {
     YoloTable *table = large ? slots->large : slots->small;
     char *record = yolo_table_alloc(table);
@@ -166,7 +136,7 @@ slot_new(YoloSlots *slots, bool large, bool annex, const struct fuse_in_header *
         return NULL;
 
     YoloSlot *slot = (YoloSlot *)(record + (large ? LARGE_OFFSET : 0));
-    *slot = (YoloSlot){.annex = annex, .large = large};
+    *slot = (YoloSlot){.large = large};
     if (request)
         memcpy((char *)slot + offsetof(YoloSlot, header), request, request->len);
     yolo_table_commit(table, record);
@@ -174,12 +144,12 @@ slot_new(YoloSlots *slots, bool large, bool annex, const struct fuse_in_header *
 }
 
 YoloSlot *
-yolo_slot_for_receiving(YoloSlots *slots, bool annex, bool *locked)
+yolo_slot_for_receiving(YoloSlots *slots, bool *locked)
 {
-    YoloSlot *slot = slot_new(slots, true, annex, NULL);
+    YoloSlot *slot = slot_new(slots, true, NULL);
 
     if (slot)
-        *locked = yolo_memory_lock((char *)slot - LARGE_OFFSET, annex ? ANNEX_SIZE : LARGE_SIZE);
+        *locked = yolo_memory_lock((char *)slot - LARGE_OFFSET, LARGE_SIZE);
     return slot;
 }
 
@@ -188,8 +158,7 @@ yolo_slot_receive(YoloSlots *slots, YoloSlot *slot)
 {
     size_t offset = offsetof(YoloSlot, header);
 
-    if (read(device_of(slots, slot), (char *)slot + offset, LARGE_SIZE - LARGE_OFFSET - offset) >=
-        0)
+    if (read(slots->device_fd, (char *)slot + offset, LARGE_SIZE - LARGE_OFFSET - offset) >= 0)
         return 0;
     yolo_slot_empty(slot);
     return -errno;
@@ -199,7 +168,7 @@ YoloSlot *
 yolo_slot_park(YoloSlots *slots, YoloSlot *slot)
 {
     bool large = offsetof(YoloSlot, header) + slot->header.len > SMALL_SIZE;
-    YoloSlot *parked = slot_new(slots, large, slot->annex, &slot->header);
+    YoloSlot *parked = slot_new(slots, large, &slot->header);
 
     if (parked)
         yolo_slot_empty(slot);

@@ -10,15 +10,14 @@
 bool yolo_slots_create(YoloFsState *state, GError **error);
 YoloSlots *yolo_slots_attach(YoloFsState *state, YoloDescriptors *kept, GError **error);
 
-/* Whether the kernel has handed this request of the mount proper out and still awaits its answer.
- */
+/* Whether the kernel has handed this request out and still awaits its answer. */
 bool yolo_slots_is_pending(YoloSlots *slots, uint64_t unique);
 
 /* The requests that a predecessor left unanswered, oldest first. Other slots are freed. */
 GPtrArray *yolo_slots_recover(YoloSlots *slots);
 
 /* An empty slot that any request fits in. It is faulted in, and `*locked` if that is allowed. */
-YoloSlot *yolo_slot_for_receiving(YoloSlots *slots, bool annex, bool *locked);
+YoloSlot *yolo_slot_for_receiving(YoloSlots *slots, bool *locked);
 
 /* Reads the next request into such a slot. Returns 0 or -errno. */
 int yolo_slot_receive(YoloSlots *slots, YoloSlot *slot);

@@ -7,15 +7,11 @@
 #include "base/table.h"
 #include "base/thread.h"
 #include "cache/fingerprint.h"
+#include "fs/pages_state.h"
 
 #include <limits.h>
 #include <linux/fuse.h>
 #include <stdatomic.h>
-
-typedef union {
-    struct fuse_in_header header;
-    char bytes[2 * FUSE_MIN_READ_BUFFER - 2 * sizeof(int32_t)];
-} YoloInit;
 
 typedef struct {
     int32_t device_fd; /* /dev/fuse */
@@ -31,8 +27,7 @@ typedef struct {
     _Atomic uint32_t bypass;
     uint32_t read_ahead_kb; /* to be restored when captures end, or 0 */
     int32_t last_backing;   /* the id that the kernel last gave a backing file */
-    _Atomic uint64_t hit_bytes;
-    _Atomic uint64_t miss_bytes;
+    YoloPagesState pages;
     _Atomic uint64_t metadata_hits;
     _Atomic uint64_t metadata_misses;
     YoloTableState nodes;
@@ -41,34 +36,17 @@ typedef struct {
     YoloTableState large_slots;
 
     /* The kernel sends INIT once, and each worker's libfuse has to see it. */
-    YoloInit init;
-
-    _Atomic int32_t annex_fd;       /* its /dev/fuse, or 0 while there is none: see annex.h */
-    _Atomic int32_t annex_mount_fd; /* keeps it between containers; -1 if no new one may use it */
+    union {
+        struct fuse_in_header header;
+        char bytes[2 * FUSE_MIN_READ_BUFFER];
+    } init;
 } YoloFsState;
-
-/* What the kernel's page cache holds of a node. Guarded by the lock of pages.h. */
-typedef struct {
-    YoloFingerprint fingerprint; /* the version of the file that it holds */
-    uint64_t version;            /* the same, as a map's version, if there was a map */
-    uint64_t dropping;           /* the handle whose open may still be emptying it */
-    uint64_t pushed;             /* the serial of the last map that was pushed */
-    int64_t pushed_at;
-    int64_t period_start;
-    uint32_t pushes; /* of that map, in this period */
-    uint32_t handles;
-    uint32_t writers;
-    atomic_bool valid;
-    atomic_bool healing; /* a push has been asked for, and has not ended */
-    atomic_bool busy;    /* being pushed to or emptied */
-    bool pushing;
-} YoloNodePages;
 
 /* In place of a layer's id: the directory that holds the layers. */
 #define YOLO_GATE UINT64_MAX
 
-/* The alias of every node in the annex. */
-#define YOLO_ANNEX UINT32_MAX
+/* Added to the alias of a layer whose overlay has no xino: see yolo_inode_number(). */
+#define YOLO_ALIAS_SMALL_NUMBERS (1u << 31)
 
 /* A source file that the kernel knows. Its id is its FUSE node id. */
 typedef struct {
@@ -132,7 +110,7 @@ typedef struct {
     /* Each worker builds the rest for itself. */
     YoloNode *node;
     YoloWatch *_Atomic watch;
-    atomic_bool dropping; /* its open emptied the page cache, and it has not been used since */
+    YoloHandlePages pages;
 
     /* Handed over too, but only on a mount with `passthrough`. */
     _Atomic uint8_t route;
@@ -143,8 +121,7 @@ typedef struct {
 typedef struct {
     _Atomic YoloThreadId holder; /* the thread that began it; 0 until one does */
     uint64_t memo;               /* what that thread left for a replay to know */
-    uint16_t crashes;            /* workers that it has brought down */
-    uint16_t annex;              /* whether it came from there */
+    uint32_t crashes;            /* workers that it has brought down */
     bool replayed;
     bool large;
     struct fuse_in_header header; /* `len` is 0 in an empty slot; the arguments follow */

@@ -11,7 +11,7 @@ from yololab.inside import run_in_guest
 
 # A test takes about five seconds under TCG, so each suite has a guest of its own.
 SUITES = {
-    "crashes": ["crash*", "locks", "annex"],
+    "crashes": ["crash*", "locks", "layers_running"],
     "upgrades and faults": ["upgrade*", "lifecycle*", "faults*", "stall", "layers"],
 }
 

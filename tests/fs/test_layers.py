@@ -33,7 +33,7 @@ def container(scratch, source):
 
 @pytest.fixture
 def mount(mounts, container):
-    yield mounts(options=["allow_other"])
+    yield mounts(options=["allow_other", "layers=fuse"])
     run("umount", container.rootfs, check=False)
 
 
@@ -166,7 +166,7 @@ def test_a_layers_plain_path_still_shows_every_change(mount, container):
 
 @pytest.mark.page_cache
 def test_a_container_is_learnt_on_its_first_start_and_collected_with_its_layers(mounts, container):
-    mount = mounts(options=["allow_other", "learn", "learn_time=2"])
+    mount = mounts(options=["allow_other", "layers=fuse", "learn", "learn_time=2"])
     try:
         truth = run(*start(restart(container))).stdout
         restart(container)
@@ -188,7 +188,6 @@ def test_other_users_cannot_reach_layers_past_a_closed_directory(mount, containe
         container.mount().create(wrapper=["strace", "-f", "-o", log, "--trace=file", "-s", "999"])
     gate = ".yolofs-" + log.read_text().split(".yolofs-")[1][:16]
     assert (mount.path / gate / "1.0").is_dir()
-    assert not (mount.path / gate / "1.ffffffff").exists(), "that name belongs to the annex"
     assert "denied" in run("stat", mount.path / gate / "1.0", user=NOBODY, check=False).stderr
 
 
@@ -241,17 +240,9 @@ def test_recorded_names_are_looked_up_ahead_of_the_container(mount, container):
     capture_start(mount, container)
     assert mount.remount().status()["nodes"] == 1
     restart(container)
-    # The root, the annex's gate, three layers, and six names that were touched in one of them.
+    # The root, the gate, three layers, and six names that were touched in one of them.
     status = mount.wait_until(lambda status: status["nodes"] >= 11, "the lookups")
     assert status["metadata_misses"] == 0
-
-
-def test_recorded_blocks_are_given_to_the_kernel_ahead_of_the_container(mount, container):
-    capture_start(mount, container)
-    size = mount.remount().images()["app"]["bytes"]
-    restart(container)
-    status = mount.wait_until(lambda status: status["hit_bytes"] >= size)
-    assert (status["hit_bytes"], status["miss_bytes"], status["metadata_misses"]) == (size, 0, 0)
 
 
 @pytest.fixture
@@ -264,12 +255,12 @@ def cold(disk, mounts, scratch):
     (disk.path / "records").mkdir()
     for path in (layer / "etc/passwd", layer / "etc/hosts", layer.parent / "link"):
         write_seeded(path, 100)
-    mount = mounts(disk.path, options=["allow_other"])
+    mount = mounts(disk.path, options=["allow_other", "layers=fuse"])
     capture_start(mount, container)
     mount.stop()
     disk.make_cold()
     run("mount", "-o", "remount,noatime", disk.path)
-    mount = mounts(disk.path, options=["allow_other"])
+    mount = mounts(disk.path, options=["allow_other", "layers=fuse"])
     mount.load()
     return mount, layer
 

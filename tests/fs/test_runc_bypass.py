@@ -19,7 +19,7 @@ STRACE = ["env", "LSAN_OPTIONS=detect_leaks=0", "strace", "--follow-forks", "--q
 
 @pytest.fixture
 def mount(mounts, source):
-    yield mounts(options=["allow_other"])
+    yield mounts(options=["allow_other", "layers=fuse"])
     namespace.unmount_below(source)
 
 
@@ -99,7 +99,7 @@ def test_yolofs_is_in_bypass(mount, container):
 
 
 def test_yolofs_lacks_allow_other(mounts, container):
-    check_untouched(container.mount(), "-o allow_other", mount=mounts())
+    check_untouched(container.mount(), "-o allow_other", mount=mounts(options=["layers=fuse"]))
 
 
 def test_another_users_mount_is_not_used(mounts, container, store):
@@ -205,27 +205,32 @@ def test_yolofs_stops_in_the_middle(mount, container, scratch, moment):
     check_restored(mount, container, "took over 2 s")
 
 
-def test_starts_are_served_again_after_the_annex_was_aborted(mount, container, scratch):
+def test_other_users_cannot_enter_the_overlay_while_it_is_staged(mount, container, scratch):
     log = scratch / "strace.log"
     log.touch()
-    pause = [f"--output={log}", "--trace=umount2", "--inject=umount2:signal=STOP:when=1"]
+    pause = [f"--output={log}", "--trace=open_tree", "--inject=open_tree:signal=STOP:when=2"]
     start = spawn(*STRACE, *pause, *container.mount().command())
     wait_until(lambda: "stopped by SIGSTOP" in log.read_text(), "the system call")
-    (annex,) = (entry for entry in mount_table() if entry.type == "fuse.yolofs-annex")
-    namespace.abort_connection(annex)
+    (staged,) = (entry for entry in mount_table() if "/yolo-remount." in str(entry.path))
+    result = run("cat", staged.path / "top", user=NOBODY, check=False)
+    assert (staged.path / "top").read_text() == "layer 0"
     os.kill(int(log.read_text().split()[0]), signal.SIGCONT)
     output = start.communicate()
-    assert "not connected" in container.outcome(start.returncode, *output)
-    check_restored(mount, container, "not connected")
+    assert container.outcome(start.returncode, *output) is None
+    assert "denied" in result.stderr
 
-    mount.kill_worker()
-    wait_until(lambda: container.create() is None, "a start to be served")
-    container.check_contents()
+
+def test_the_runtime_is_not_run_if_the_remounting_dies_halfway(mount, container):
+    """At its second poll, that process has unmounted the native overlay."""
+    fault = ["--trace=poll", "--inject=poll:signal=KILL:when=2", "--output=/dev/null"]
+    result = run(*STRACE, *fault, *container.mount().command(), check=False)
+    assert "is left unmounted" in one_line(result, 1)
+    assert not Path(f"{container.runtime}.arguments").exists()
 
 
 @pytest.mark.parametrize("name", ["TERM", "KILL"])
 def test_a_signal_in_the_middle_leaves_nothing_behind(mount, container, name):
-    """At this system call the layers are attached, and the native overlay is still there."""
+    """At this system call the layers are open, and the native overlay is still there."""
     fault = ["--trace=poll", f"--inject=poll:signal={name}:when=1", "--output=/dev/null"]
     container.mount().create(wrapper=[*STRACE, *fault])
     assert container.is_served() == (name == "TERM")
@@ -253,7 +258,7 @@ def test_a_frozen_store_is_waited_for(mounts, scratch):
     """The child that was given up is still inside mount(2), and would empty the work directory."""
     run("mke2fs", "-q", "-t", "ext4", scratch / "disk", "32M")
     with mounted(scratch / "ext4", "-o", "loop", scratch / "disk") as disk:
-        mount = mounts(disk, options=["allow_other"])
+        mount = mounts(disk, options=["allow_other", "layers=fuse"])
         containers = [Container(disk, scratch / f"b{n}", name=f"c{n}").mount() for n in range(8)]
         run("fsfreeze", "--freeze", disk)
         try:

@@ -17,7 +17,7 @@ MS_NOATIME, MS_STRICTATIME = 1 << 10, 1 << 24
 @pytest.fixture
 def mount(mounts, scratch):
     """An overlay that is still mounted would keep the daemon from ending."""
-    yield mounts(options=["allow_other"])
+    yield mounts(options=["allow_other", "layers=fuse"])
     namespace.unmount_below(scratch / "source")
     namespace.unmount_below(scratch / "outside")
 
@@ -178,7 +178,9 @@ def test_whiteouts_in_the_root(mount, container):
 
 def test_the_mount_that_holds_the_layers_is_chosen(mounts, mount, container, scratch):
     (scratch / "other").mkdir()
-    other = mounts(scratch / "other", scratch / "other-store", options=["allow_other"])
+    other = mounts(
+        scratch / "other", scratch / "other-store", options=["allow_other", "layers=fuse"]
+    )
     check_served(mount, container.mount())
     assert other.status()["starts_served"] == 0
 
@@ -199,7 +201,7 @@ def test_many_start_at_once(mount, source, scratch):
 def test_a_start_does_not_wait_for_the_store_to_be_synced(mounts, scratch):
     with emulated_disk(scratch / "disk") as disk:
         run("mount", "-o", "remount,commit=600", disk.path)
-        mount = mounts(disk.path, options=["allow_other"])
+        mount = mounts(disk.path, options=["allow_other", "layers=fuse"])
         container = Container(disk.path / "store", scratch / "bundle").mount()
         with disk.frozen():
             start = spawn(*container.command())

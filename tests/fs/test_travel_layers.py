@@ -36,7 +36,7 @@ def theirs(mounts, scratch, store):
     for number, names in FILES.items():
         for name in names:
             write_seeded(container.layers[number] / name, 16 * BLOCK)
-    maker = mounts(container.home, scratch / "their-store", options=["allow_other"])
+    maker = mounts(container.home, scratch / "their-store", options=["allow_other", "layers=fuse"])
     with capturing(maker, "app") as capture:
         start(container)
         capture.finish()
@@ -77,7 +77,7 @@ def test_the_first_start_hits_and_a_later_mount_compares_nothing(
     mounts, source, theirs, container, layout
 ):
     layers = unpack(theirs, source, LAYOUTS[layout])
-    mount = mounts(options=["allow_other"])
+    mount = mounts(options=["allow_other", "layers=fuse"])
     assert mount.load().stderr == ""
     assert_hits(mount, container, layers)
     await_found(mount, LAYOUTS[layout])
@@ -94,7 +94,7 @@ def test_the_first_start_hits_and_a_later_mount_compares_nothing(
 def test_the_first_start_needs_nothing_of_the_layers_disk(disk, mounts, theirs, container):
     layers = unpack(theirs, disk.path, LAYOUTS["docker"])
     disk.make_cold()
-    mount = mounts(disk.path, options=["allow_other"])
+    mount = mounts(disk.path, options=["allow_other", "layers=fuse"])
     mount.load()
     container.mount(lower=layers)
     disk.fail_reads(True)
@@ -113,7 +113,7 @@ def test_the_first_start_needs_nothing_of_the_layers_disk(disk, mounts, theirs, 
 def test_layers_that_arrive_later_are_served_from_the_first_start_until_they_go(
     mounts, source, theirs, container
 ):
-    mount = mounts(options=["allow_other"])
+    mount = mounts(options=["allow_other", "layers=fuse"])
     assert "has not arrived" in mount.load().stderr
     layers = unpack(theirs, source, LAYOUTS["docker"])
     await_found(mount, LAYOUTS["docker"][1:])
@@ -126,7 +126,7 @@ def test_a_start_finds_a_second_copy_that_no_walk_reaches(mounts, source, theirs
     first = unpack(theirs, source, LAYOUTS["docker"])
     deep = [f"1/2/3/4/5/6/7/{name}" for name in "abc"]
     second = unpack(theirs, source, deep)
-    mount = mounts(options=["allow_other"])
+    mount = mounts(options=["allow_other", "layers=fuse"])
     mount.load()
     start(container, second)
     await_found(mount, LAYOUTS["docker"][1:] + deep)

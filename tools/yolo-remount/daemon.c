@@ -58,7 +58,7 @@ connect_to(const YoloDaemon *daemon, GError **error)
 }
 
 static GVariant *
-ask(YoloDaemon *daemon, const YoloRequest *request, int *attached, GError **error)
+ask(YoloDaemon *daemon, const YoloRequest *request, GError **error)
 {
     for (int attempt = 1;; attempt++) {
         g_auto(YoloFd) fd = connect_to(daemon, error);
@@ -67,8 +67,7 @@ ask(YoloDaemon *daemon, const YoloRequest *request, int *attached, GError **erro
         if (fd < 0)
             return NULL;
 
-        yolo_close(attached);
-        GVariant *reply = yolo_client_fetch(fd, request, attached, &why);
+        GVariant *reply = yolo_client_ask(fd, request, &why);
         if (reply) {
             daemon->fd = g_steal_fd(&fd);
             return reply;
@@ -108,9 +107,7 @@ read_reply(const YoloDaemon *daemon, GVariant *reply, const YoloOverlay *overlay
     for (size_t i = 0; names[i]; i++) {
         if (*names[i]) {
             g_free(paths[skipped + i]);
-            paths[skipped + i] = overlay->annex >= 0 ? g_strdup(names[i])
-                                                     : g_build_filename(daemon->entry->path,
-                                                                        directory, names[i], NULL);
+            paths[skipped + i] = g_build_filename(daemon->entry->path, directory, names[i], NULL);
             any = true;
         }
     }
@@ -125,13 +122,14 @@ yolo_daemon_start(YoloDaemon *daemon, YoloOverlay *overlay, GError **error)
 {
     GStrv layers = overlay->layers;
     guint skipped = is_dockers_init(layers[0]);
-    YoloRequest request = {.verb = YOLO_VERB_START, .paths = layers + skipped, .on = true};
+    YoloRequest request = {
+        .verb = YOLO_VERB_START, .paths = layers + skipped, .on = !overlay->options.wants_xino};
     g_autoptr(GVariant) reply = NULL;
     GStrv paths = NULL;
 
     if (!g_strv_contains((const char *const *)daemon->entry->options, "allow_other"))
         yolo_fail(error, "only root may use it; mount it with -o allow_other");
-    else if ((reply = ask(daemon, &request, &overlay->annex, error)))
+    else if ((reply = ask(daemon, &request, error)))
         paths = read_reply(daemon, reply, overlay, skipped, error);
     if (!paths) {
         g_prefix_error(error, "yolofs at %s: ", daemon->entry->path);
@@ -150,13 +148,13 @@ yolo_daemon_report(YoloDaemon *daemon, const GError *failure)
         .reason = failure ? failure->message : NULL,
     };
     g_auto(YoloFd) fd = g_steal_fd(&daemon->fd);
-    bool sent = fd >= 0 && yolo_message_send(fd, yolo_request_encode(&request), -1, NULL);
+    bool sent = fd >= 0 && yolo_message_send(fd, yolo_request_encode(&request), NULL);
 
     if (!sent) {
         yolo_close(&fd);
         fd = connect_to(daemon, NULL);
-        sent = fd >= 0 && yolo_message_send(fd, yolo_request_encode(&request), -1, NULL);
+        sent = fd >= 0 && yolo_message_send(fd, yolo_request_encode(&request), NULL);
     }
     if (sent && !g_error_matches(failure, G_IO_ERROR, G_IO_ERROR_TIMED_OUT))
-        g_bytes_unref(yolo_message_receive(fd, NULL, NULL));
+        g_bytes_unref(yolo_message_receive(fd, NULL));
 }

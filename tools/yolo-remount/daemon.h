@@ -13,10 +13,7 @@ typedef struct {
 /* The mount whose source holds the most of `paths`, or NULL if none holds any. */
 const YoloMountEntry *yolo_daemon_choose(GPtrArray *table, const char *const *paths);
 
-/*
- * Names the layers to the daemon, and returns the path to each. Sets `touched`, and `annex`, from
- * which the relative ones start.
- */
+/* Names the layers to the daemon, and returns the path to each. Sets `touched`. */
 GStrv yolo_daemon_start(YoloDaemon *daemon, YoloOverlay *overlay, GError **error);
 
 /* `failure` is NULL if the layers are served. A stopped daemon counts the start when it resumes. */

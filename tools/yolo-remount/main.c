@@ -49,6 +49,6 @@ main(int argc G_GNUC_UNUSED, char **argv)
         return complain(YOLO_REMOUNT_MISUSED, "give one overlay's mountpoint, or --bundle");
 
     YoloRemountOutcome outcome =
-        yolo_remount(&(YoloRemount){rest ? rest[0] : NULL, bundle, timeout, xino}, &reason);
+        yolo_remount(&(YoloRemount){rest ? rest[0] : NULL, bundle, timeout, xino, true}, &reason);
     return reason ? complain(outcome, reason) : (int)outcome;
 }

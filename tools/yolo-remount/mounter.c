@@ -26,7 +26,8 @@ enum {
 struct YoloMounter {
     const YoloOverlay *overlay;
     int timeout_ms;
-    char staging[32];
+    char staging[32]; /* closed to other users; the overlay is mounted on `root` in it */
+    char root[40];
     pid_t pid;
     int channel; /* each of the child's two steps ends with a message: "" or what went wrong */
     bool may_be_mounting;
@@ -47,20 +48,14 @@ stay_on_this_processor(YoloMounter *mounter)
         sched_setaffinity(0, sizeof here, &here);
 }
 
-/* Before Linux 6.15, an overlay takes no layer from a mount that is not attached. */
 static int *
-open_layers(const YoloMounter *mounter, int annex, GStrv paths, GError **error)
+open_layers(GStrv paths, GError **error)
 {
     g_autofree int *layers = g_new0(int, g_strv_length(paths) + 1);
     struct statfs status;
 
-    if (annex >= 0 &&
-        move_mount(annex, "", AT_FDCWD, mounter->staging, MOVE_MOUNT_F_EMPTY_PATH) < 0) {
-        yolo_fail_errno(error, "cannot attach the layers");
-        return NULL;
-    }
     for (size_t i = 0; paths[i]; i++) {
-        layers[i] = openat(annex, paths[i], O_PATH | O_DIRECTORY | O_CLOEXEC);
+        layers[i] = open(paths[i], O_PATH | O_DIRECTORY | O_CLOEXEC);
 
         /* Names may come from the kernel's cache, but statfs shows that the daemon answers. */
         if (layers[i] < 0 || (!paths[i + 1] && fstatfs(layers[i], &status) < 0)) {
@@ -94,25 +89,21 @@ hold_old_overlay(const YoloOverlay *overlay)
 
 /*
  * Each first lookup in an overlay asks yolofs a question or two, which the kernel does not cache.
- * They are asked here, beside the runtime's own work, through a detached copy of the mount. At that
- * yolofs may give the file's blocks to the kernel, which then wants its attributes anew.
+ * They are asked here, beside the runtime's own work, through a detached copy of the mount.
  */
 static void
 look_ahead(int root, GStrv paths)
 {
-    for (char **path = paths; path && *path; path++) {
-        g_auto(YoloFd) found = yolo_open_beneath(root, *path);
-
-        if (found >= 0)
-            fstat(found, &(struct stat){0});
-    }
+    for (char **path = paths; path && *path; path++)
+        yolo_close(&(int){yolo_open_beneath(root, *path)});
 }
 
 static void
 remove_staging(const YoloMounter *mounter)
 {
     for (int i = 0; *mounter->staging && i < MAX_REMOVALS; i++) {
-        umount2(mounter->staging, MNT_DETACH | UMOUNT_NOFOLLOW);
+        umount2(mounter->root, MNT_DETACH | UMOUNT_NOFOLLOW);
+        rmdir(mounter->root);
         if (rmdir(mounter->staging) == 0 || errno == ENOENT)
             break;
     }
@@ -125,22 +116,19 @@ run_child(const YoloMounter *mounter, GStrv paths, int channel)
     char go;
 
     /* Whoever reads the parent's output must not have to wait for this process. */
-    int annex = fcntl(mounter->overlay->annex, F_DUPFD, 2);
     channel = dup2(channel, 0);
-    annex = dup2(annex, 1);
-    close_range(annex < 0 ? 1 : 2, ~0U, 0);
+    close_range(1, ~0U, 0);
 
-    int *layers = open_layers(mounter, annex, paths, &error);
-    yolo_close(&annex);
+    int *layers = open_layers(paths, &error);
     int old = layers ? hold_old_overlay(mounter->overlay) : -1;
     int root = -1;
     end_step(channel, error);
     if (layers && recv(channel, &go, 1, 0) == 1) {
-        yolo_overlay_mount_served(mounter->overlay, layers, mounter->staging, &error);
+        yolo_overlay_mount_served(mounter->overlay, layers, mounter->root, &error);
         for (size_t i = 0; paths[i]; i++)
             close(layers[i]);
 
-        root = error ? -1 : open_tree(AT_FDCWD, mounter->staging, OPEN_TREE_CLONE);
+        root = error ? -1 : open_tree(AT_FDCWD, mounter->root, OPEN_TREE_CLONE);
         end_step(channel, error);
 
         /* The start waits for the parent, so the rest follows its end. */
@@ -194,6 +182,11 @@ yolo_mounter_start(const YoloOverlay *overlay, GStrv paths, int timeout_ms, GErr
         *mounter->staging = '\0';
         return NULL;
     }
+    g_snprintf(mounter->root, sizeof mounter->root, "%s/root", mounter->staging);
+    if (mkdir(mounter->root, 0700) < 0) {
+        yolo_fail_errno(error, "cannot make %s", mounter->root);
+        return NULL;
+    }
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) == 0) {
         mounter->channel = ends[0];
         stay_on_this_processor(mounter);
@@ -219,7 +212,7 @@ yolo_mounter_mount(YoloMounter *mounter, GError **error)
 
     /* A mount cannot be moved out of a shared one, which /run usually is. */
     mounter->has_mounted =
-        mount(mounter->staging, mounter->overlay->entry->path, NULL, MS_BIND, NULL) == 0;
+        mount(mounter->root, mounter->overlay->entry->path, NULL, MS_BIND, NULL) == 0;
     return mounter->has_mounted || yolo_fail_errno(error, "cannot put the overlay in its place");
 }
 

@@ -43,7 +43,6 @@ yolo_overlay_find(GPtrArray *table, const char *path, GError **error)
 
     g_autoptr(YoloOverlay) overlay = g_new0(YoloOverlay, 1);
     overlay->entry = entry;
-    overlay->annex = -1;
     overlay->is_served = has_served_names(entry);
     overlay->words = overlay->is_served ? yolo_record_load(path) : g_strdupv(entry->options);
     if (!overlay->words) {
@@ -65,7 +64,6 @@ yolo_overlay_free(YoloOverlay *overlay)
     g_free(overlay->base);
     g_strfreev(overlay->layers);
     g_strfreev(overlay->touched);
-    yolo_close(&overlay->annex);
     g_free(overlay);
 }
 

@@ -11,7 +11,6 @@ typedef struct {
     char *base;                 /* the directory that relative lowerdirs start from */
     GStrv layers;               /* the lowerdirs, absolute and with no link in them */
     GStrv touched;              /* the paths in it that the container will look up, or NULL */
-    int annex;                  /* a detached mount of yolofs that has the layers, or -1 */
 } YoloOverlay;
 
 /* The overlay that is mounted at `path`, a resolved one. */

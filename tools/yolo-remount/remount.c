@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/io.h"
+#include "control/socket.h"
 #include "daemon.h"
 #include "swap.h"
 
@@ -15,8 +16,8 @@ enum {
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_object, json_object_put)
 
-static char *
-rootfs_of(const char *bundle, GError **error)
+char *
+yolo_bundle_root(const char *bundle, GError **error)
 {
     g_autofree char *file = g_build_filename(bundle, "config.json", NULL);
     g_autofree char *text = NULL;
@@ -35,21 +36,44 @@ rootfs_of(const char *bundle, GError **error)
     return NULL;
 }
 
+/* A restart can bring an overlay that was served before the mount got layers=native. */
+static bool
+keep_native(YoloOverlay *overlay, GPtrArray *table, GError **error)
+{
+    if (!overlay || !overlay->is_served) {
+        g_clear_error(error);
+        return true;
+    }
+    if (!yolo_overlay_check(overlay, table, error))
+        return false;
+    yolo_fail(error, "the mount has layers=native now");
+    yolo_swap_back(overlay, error);
+    return false;
+}
+
 /* Sets `daemon->entry` as soon as it is known whom the outcome concerns. */
 static bool
-serve(GPtrArray *table, const char *path, bool xino, YoloDaemon *daemon, GError **error)
+serve(GPtrArray *table, const char *path, bool xino, bool always, YoloDaemon *daemon,
+      GError **error)
 {
     g_autoptr(YoloOverlay) overlay = yolo_overlay_find(table, path, error);
     g_auto(GStrv) paths = NULL;
 
     daemon->entry = yolo_daemon_choose(
         table, (const char *[]){path, overlay ? overlay->options.upper : NULL, NULL});
-    if (!overlay || !yolo_overlay_resolve(overlay, error))
-        return false;
 
-    const YoloMountEntry *holder = yolo_daemon_choose(table, (const char *const *)overlay->layers);
+    bool resolved = overlay && yolo_overlay_resolve(overlay, error);
+    const YoloMountEntry *holder =
+        resolved ? yolo_daemon_choose(table, (const char *const *)overlay->layers) : NULL;
     if (holder)
         daemon->entry = holder;
+    if (daemon->entry && !always &&
+        !yolo_socket_has_fuse_layers(&(YoloMount){.device = daemon->entry->device})) {
+        daemon->entry = NULL;
+        return keep_native(resolved ? overlay : NULL, table, error);
+    }
+    if (!resolved)
+        return false;
 
     /* One that is served and cannot be replaced stays as it is. */
     bool replaceable = yolo_overlay_check(overlay, table, overlay->is_served ? NULL : error);
@@ -73,7 +97,7 @@ serve(GPtrArray *table, const char *path, bool xino, YoloDaemon *daemon, GError 
 }
 
 static bool
-remount(const char *given, bool xino, int timeout_ms, GError **error)
+remount(const char *given, bool xino, bool always, int timeout_ms, GError **error)
 {
     g_autofree char *path = yolo_resolve(given);
 
@@ -84,7 +108,7 @@ remount(const char *given, bool xino, int timeout_ms, GError **error)
 
     g_autoptr(GPtrArray) table = yolo_mount_table(error);
     YoloDaemon daemon = {.timeout_ms = timeout_ms, .fd = -1};
-    bool served = table && serve(table, path, xino, &daemon, error);
+    bool served = table && serve(table, path, xino, always, &daemon, error);
 
     if (daemon.entry)
         yolo_daemon_report(&daemon, *error);
@@ -106,8 +130,9 @@ attempt(const YoloRemount *request, GError **error)
         return YOLO_REMOUNT_MISUSED;
 
     g_autofree char *path =
-        request->overlay ? g_strdup(request->overlay) : rootfs_of(request->bundle, error);
-    if (path && remount(path, g_str_equal(xino, "on"), (int)(seconds * 1000), error))
+        request->overlay ? g_strdup(request->overlay) : yolo_bundle_root(request->bundle, error);
+    if (path &&
+        remount(path, g_str_equal(xino, "on"), request->always, (int)(seconds * 1000), error))
         return YOLO_REMOUNT_SERVED;
     return g_error_matches(*error, G_IO_ERROR, G_IO_ERROR_NOT_MOUNTED) ? YOLO_REMOUNT_UNMOUNTED
                                                                        : YOLO_REMOUNT_BYPASSED;

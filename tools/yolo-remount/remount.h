@@ -10,6 +10,7 @@ typedef struct {
     const char *bundle;
     const char *timeout; /* these two are NULL for their defaults */
     const char *xino;
+    bool always; /* otherwise a mount with layers=native leaves the overlay as it is */
 } YoloRemount;
 
 /* These are the exit codes of yolo-remount too. */
@@ -26,3 +27,6 @@ typedef enum {
  * behind.
  */
 YoloRemountOutcome yolo_remount(const YoloRemount *request, char **reason);
+
+/* The root directory that an OCI bundle names. */
+char *yolo_bundle_root(const char *bundle, GError **error);

@@ -10,8 +10,9 @@
 
 static const char help[] =
     "Usage: yolo-runc [OPTION...] RUNTIME_ARGUMENT...\n\n"
-    "An OCI runtime that reads a container's layers through yolofs, and leaves the rest to runc.\n"
-    "If yolofs cannot serve them, the container starts as it would without it.\n\n"
+    "An OCI runtime that reads a container's layers through a yolofs mount with layers=fuse, and\n"
+    "leaves the rest to runc. Without such a mount, the container starts as it would under "
+    "runc.\n\n"
     "  --yolo-runtime=PROGRAM   Wrap this runtime; a link named yolo-NAME wraps NAME\n"
     "  --yolo-timeout=SECONDS   Wait this long for an answer from yolofs (default 2)\n"
     "  --yolo-xino=on|off       With off, keep inode numbers small and let devices differ\n\n"

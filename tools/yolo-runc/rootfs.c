@@ -1,5 +1,7 @@
 #include "rootfs.h"
 
+#include "control/mounts.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -12,7 +14,7 @@
 static G_NORETURN void
 run_child(const YoloArguments *arguments, int output)
 {
-    YoloRemount request = {NULL, arguments->bundle, arguments->timeout, arguments->xino};
+    YoloRemount request = {NULL, arguments->bundle, arguments->timeout, arguments->xino, false};
     char *reason;
 
     dup2(output, STDERR_FILENO);
@@ -37,8 +39,8 @@ read_last_line(int fd, char *line, size_t size)
     fclose(file);
 }
 
-YoloRemountOutcome
-yolo_serve_rootfs(const YoloArguments *arguments, char *reason, size_t size)
+static YoloRemountOutcome
+remount_in_child(const YoloArguments *arguments, char *reason, size_t size)
 {
     int ends[2] = {-1, -1};
     int status = W_EXITCODE(YOLO_REMOUNT_BYPASSED, 0);
@@ -58,4 +60,29 @@ yolo_serve_rootfs(const YoloArguments *arguments, char *reason, size_t size)
         snprintf(reason, size, "the remounting was ended by signal %d", WTERMSIG(status));
     signal(SIGCHLD, inherited);
     return WIFEXITED(status) ? (YoloRemountOutcome)WEXITSTATUS(status) : YOLO_REMOUNT_BYPASSED;
+}
+
+static bool
+is_mounted(const char *path)
+{
+    uint64_t device;
+    bool is_root;
+
+    return path && yolo_device_at(path, &device, &is_root) && is_root;
+}
+
+YoloRemountOutcome
+yolo_serve_rootfs(const YoloArguments *arguments, char *reason, size_t size)
+{
+    g_autofree char *root = yolo_bundle_root(arguments->bundle, NULL);
+    bool was_mounted = is_mounted(root);
+    YoloRemountOutcome outcome = remount_in_child(arguments, reason, size);
+
+    /* The child may have died between unmounting one overlay and mounting the other. */
+    if (outcome == YOLO_REMOUNT_UNMOUNTED || !was_mounted || is_mounted(root))
+        return outcome;
+
+    g_autofree char *cause = g_strdup(reason);
+    snprintf(reason, size, "%s is left unmounted after this: %s", root, cause);
+    return YOLO_REMOUNT_UNMOUNTED;
 }

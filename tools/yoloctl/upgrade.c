@@ -21,7 +21,7 @@ upgrade(const char *mountpoint, GError **error)
         return false;
 
     /* The connection closes once the old worker has gone, or has had to serve on. */
-    g_autoptr(GBytes) nothing = yolo_message_receive(fd, NULL, NULL);
+    g_autoptr(GBytes) nothing = yolo_message_receive(fd, NULL);
     g_autoptr(GVariant) status = yolo_client_status(mountpoint, error);
     if (!status)
         return false;

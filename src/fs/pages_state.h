@@ -1,0 +1,33 @@
+/* The parts of state.h that belong to reads and to the kernel's page cache. */
+#pragma once
+
+#include "cache/fingerprint.h"
+
+#include <stdatomic.h>
+
+typedef struct {
+    _Atomic uint64_t hit_bytes;
+    _Atomic uint64_t miss_bytes;
+} YoloPagesState;
+
+/* What the kernel's page cache holds of a node. Guarded by the lock of pages.h. */
+typedef struct {
+    YoloFingerprint fingerprint; /* the version of the file that it holds */
+    uint64_t version;            /* the same, as a map's version, if there was a map */
+    uint64_t dropping;           /* the handle whose open may still be emptying it */
+    uint64_t pushed;             /* the serial of the last map that was pushed */
+    int64_t pushed_at;
+    int64_t period_start;
+    uint32_t pushes; /* of that map, in this period */
+    uint32_t handles;
+    uint32_t writers;
+    atomic_bool valid;
+    atomic_bool healing; /* a push has been asked for, and has not ended */
+    atomic_bool busy;    /* being pushed to or emptied */
+    bool pushing;
+} YoloNodePages;
+
+/* Each worker starts this as zeros. */
+typedef struct {
+    atomic_bool dropping; /* its open emptied the page cache, and it has not been used since */
+} YoloHandlePages;
