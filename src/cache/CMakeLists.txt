@@ -1,4 +1,5 @@
-add_library(yolo-cache STATIC binder.c binding.c cache.c clues.c digests.c entry.c finder.c
+add_library(yolo-cache STATIC binder.c binding.c cache.c clues.c digests.c entry.c
+                              epochs.c filesystem.c finder.c
                               fingerprint.c frames.c holds.c images.c layers.c learnt.c listing.c
                               loader.c map.c metadata.c notice.c opening.c placing.c pool.c quiet.c
                               resident.c served.c snapshot.c store.c survey.c targets.c touch.c

@@ -50,11 +50,11 @@ read_piece(YoloCache *cache, Piece *piece, uint64_t first, size_t blocks, GError
 }
 
 static YoloBinding *
-compare(YoloCache *cache, const YoloMember *member, int fd, const YoloFingerprint *fingerprint,
-        GError **error)
+compare(YoloCache *cache, const YoloMember *member, int fd, uint64_t epoch,
+        const YoloFingerprint *fingerprint, GError **error)
 {
     g_autofree YoloBinding *binding =
-        yolo_binding_new(member->file, member->block_count, fd, fingerprint);
+        yolo_binding_new(member->file, member->block_count, epoch, fingerprint);
     g_autofree uint8_t *data = g_malloc_n(MIN(member->block_count, PIECE_BLOCKS), YOLO_BLOCK_SIZE);
     Piece piece = {.fd = fd, .data = data};
     uint8_t spare[YOLO_BLOCK_SIZE];
@@ -87,6 +87,29 @@ compare(YoloCache *cache, const YoloMember *member, int fd, const YoloFingerprin
     return g_steal_pointer(&binding);
 }
 
+static YoloFileHome
+home_of(YoloCache *cache, int fd, const char *path)
+{
+    YoloFileHome home = {.epoch =
+                             yolo_epoch_of(&cache->state->epochs, cache->state->store, fd, path)};
+    struct statx file;
+    struct statx source;
+
+    if (yolo_stat(fd, "", &file) < 0 || yolo_stat(cache->source_fd, "", &source) < 0 ||
+        file.stx_mnt_id != source.stx_mnt_id)
+        home.inner_mount = yolo_filesystem_instance(fd);
+    return home;
+}
+
+void
+yolo_bind_assume(YoloCache *cache, YoloMember *member, const char *path, YoloBinding *binding)
+{
+    g_auto(YoloFd) fd = yolo_open_beneath(cache->source_fd, path);
+
+    binding->epoch = home_of(cache, fd, path).epoch;
+    yolo_served_learn(cache->served, member, binding);
+}
+
 static bool
 try_to_bind(YoloCache *cache, YoloMember *member, YoloSyncer *syncer, GError **error)
 {
@@ -96,16 +119,20 @@ try_to_bind(YoloCache *cache, YoloMember *member, YoloSyncer *syncer, GError **e
     if (fd < 0)
         return false;
 
-    YoloClaim claim = yolo_served_claim(cache->served, member, fd, &fingerprint);
+    YoloFileHome home = home_of(cache, fd, member->path);
+    YoloClaim claim = yolo_served_claim(cache->served, member, fd, home, &fingerprint);
     if (claim == YOLO_CLAIM_SERVED)
         return true;
     if (!yolo_served_await_quiet(cache->served, fd, &fingerprint, error))
         return false;
+    if (yolo_filesystem_hides_writes(fd))
+        return yolo_fail(error, "it is on a filesystem such as tmpfs, where a write through a "
+                                "mapping cannot be noticed, so it is read from there");
 
     g_autofree YoloBinding *binding = NULL;
     if (claim == YOLO_CLAIM_UNKNOWN) {
         binding = yolo_quiet_sync(syncer, fd, &fingerprint, error)
-                      ? compare(cache, member, fd, &fingerprint, error)
+                      ? compare(cache, member, fd, home.epoch, &fingerprint, error)
                       : NULL;
         if (!binding)
             return false;

@@ -14,13 +14,13 @@ yolo_binding_size(uint32_t blocks)
 }
 
 YoloBinding *
-yolo_binding_new(uint32_t file, uint32_t blocks, int fd, const YoloFingerprint *fingerprint)
+yolo_binding_new(uint32_t file, uint32_t blocks, uint64_t epoch, const YoloFingerprint *fingerprint)
 {
     YoloBinding *binding = g_malloc0(yolo_binding_size(blocks));
 
     binding->version = BINDING_VERSION;
     binding->file = file;
-    binding->filesystem = yolo_filesystem_id(fd);
+    binding->epoch = epoch;
     binding->fingerprint = *fingerprint;
     return binding;
 }
@@ -38,14 +38,13 @@ yolo_binding_is_equal(const YoloBinding *binding, uint32_t position)
 }
 
 bool
-yolo_binding_applies(const YoloBinding *binding, uint64_t filesystem,
-                     const YoloFingerprint *fingerprint)
+yolo_binding_applies(const YoloBinding *binding, uint64_t epoch, const YoloFingerprint *fingerprint)
 {
     YoloFingerprint known = binding->fingerprint;
 
-    if (filesystem != 0)
+    if (epoch != 0)
         known.device = fingerprint->device;
-    return binding->state != YOLO_BINDING_NONE && binding->filesystem == filesystem &&
+    return binding->state != YOLO_BINDING_NONE && binding->epoch == epoch &&
            yolo_fingerprint_equal(&known, fingerprint);
 }
 
@@ -68,7 +67,7 @@ bool
 yolo_binding_is_sealed(const YoloBinding *binding, size_t size, const YoloDigest *image,
                        uint32_t file)
 {
-    return binding->version == BINDING_VERSION && binding->filesystem != 0 &&
-           binding->file == file && memcmp(&binding->image, image, sizeof *image) == 0 &&
+    return binding->version == BINDING_VERSION && binding->epoch != 0 && binding->file == file &&
+           memcmp(&binding->image, image, sizeof *image) == 0 &&
            binding->checksum == checksum(binding, size);
 }

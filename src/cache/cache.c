@@ -48,13 +48,14 @@ yolo_cache_attach(YoloCacheState *state, int source_fd, bool afresh, YoloDescrip
         return NULL;
     cache->state = state;
     cache->source_fd = source_fd;
-    cache->served = yolo_served_new(state->store);
+    cache->served = yolo_served_new(state->store, kept);
+    cache->descriptors = kept;
     cache->placings = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)yolo_placing_free);
     cache->finder = yolo_finder_new(cache);
     cache->survey = yolo_survey_new(cache);
     cache->images = g_tree_new(compare_names);
     pthread_mutex_init(&cache->work, NULL);
-    pthread_mutex_init(&cache->asking, NULL);
+    pthread_mutex_init(&cache->readers.asking, NULL);
     pthread_mutex_init(&cache->lock, NULL);
     if (!state->scanned && !afresh)
         yolo_served_begin_opening(cache->served);
@@ -85,6 +86,12 @@ yolo_cache_start(YoloCache *cache)
 {
     if (!atomic_exchange(&cache->started, true))
         yolo_upkeep_start(cache);
+}
+
+void
+yolo_cache_close(YoloCache *cache)
+{
+    yolo_epochs_close(&cache->state->epochs, cache->state->store, cache->source_fd);
 }
 
 static YoloImageRecord *
@@ -249,8 +256,9 @@ serve_snapshot(YoloCache *cache, const char *name, const YoloSnapshot *snapshot,
     if (memcmp(&resident->digest, &snapshot->digest, sizeof resident->digest) == 0) {
         for (guint file = 0; file < snapshot->bindings->len; file++) {
             if (snapshot->bindings->pdata[file])
-                yolo_served_learn(cache->served, &resident->rows[0][file],
-                                  snapshot->bindings->pdata[file]);
+                yolo_bind_assume(cache, &resident->rows[0][file],
+                                 yolo_trace_path(snapshot->trace, file),
+                                 snapshot->bindings->pdata[file]);
         }
     }
     bind_and_report(cache, image, notes);

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "base/table.h"
+#include "cache/epochs.h"
 #include "cache/layers.h"
 
 #include <limits.h>
@@ -28,6 +29,7 @@ typedef struct {
     YoloPoolState pool;
     YoloTableState images;
     YoloTableState layers;
+    YoloEpochs epochs;
     uint32_t scanned;
     _Atomic uint64_t comparisons;
     _Atomic uint64_t compared_bytes;
@@ -44,6 +46,9 @@ YoloCache *yolo_cache_attach(YoloCacheState *state, int source_fd, bool afresh,
 
 /* Starts loading and binding in the background. Later calls do nothing. */
 void yolo_cache_start(YoloCache *cache);
+
+/* For a mount that has ended. Lets the next one trust the store's bindings after a reboot. */
+void yolo_cache_close(YoloCache *cache);
 
 YoloServed *yolo_cache_served(YoloCache *cache);
 YoloLayers *yolo_cache_layers(YoloCache *cache);

@@ -6,10 +6,10 @@
 
 /* The record is a binding of no blocks, whose source file is the image itself. */
 void
-yolo_digest_remember(const char *store, const char *name, int fd, const YoloFingerprint *file,
-                     const YoloDigest *digest)
+yolo_digest_remember(const char *store, const char *name, uint64_t epoch,
+                     const YoloFingerprint *file, const YoloDigest *digest)
 {
-    g_autofree YoloBinding *record = yolo_binding_new(0, 0, fd, file);
+    g_autofree YoloBinding *record = yolo_binding_new(0, 0, epoch, file);
     int64_t booted_at = yolo_boot_time_recall(store, name);
     g_auto(YoloFd) state = yolo_store_open_state(store, name, YOLO_STATE_DIGEST, true);
 
@@ -19,7 +19,7 @@ yolo_digest_remember(const char *store, const char *name, int fd, const YoloFing
 }
 
 bool
-yolo_digest_recall(const char *store, const char *name, int fd, const YoloFingerprint *file,
+yolo_digest_recall(const char *store, const char *name, uint64_t epoch, const YoloFingerprint *file,
                    YoloDigest *digest)
 {
     g_autofree YoloBinding *record = g_new0(YoloBinding, 1);
@@ -30,7 +30,7 @@ yolo_digest_recall(const char *store, const char *name, int fd, const YoloFinger
     record->state = YOLO_BINDING_KNOWN;
     *digest = record->image;
     return yolo_binding_is_sealed(record, sizeof *record, digest, 0) &&
-           yolo_binding_applies(record, yolo_filesystem_id(fd), file);
+           yolo_binding_applies(record, epoch, file);
 }
 
 void

@@ -8,11 +8,11 @@
 #include "cache/fingerprint.h"
 #include "image/reader.h"
 
-/* `fd` is the .yolo, and `file` its fingerprint, at which it must have been quiet. */
-void yolo_digest_remember(const char *store, const char *name, int fd, const YoloFingerprint *file,
-                          const YoloDigest *digest);
-bool yolo_digest_recall(const char *store, const char *name, int fd, const YoloFingerprint *file,
-                        YoloDigest *digest);
+/* `file` is the fingerprint of the .yolo, at which it must have been quiet. */
+void yolo_digest_remember(const char *store, const char *name, uint64_t epoch,
+                          const YoloFingerprint *file, const YoloDigest *digest);
+bool yolo_digest_recall(const char *store, const char *name, uint64_t epoch,
+                        const YoloFingerprint *file, YoloDigest *digest);
 
 /* In microseconds of the real clock; 0 is never. */
 void yolo_boot_time_remember(const char *store, const char *name, int64_t time);

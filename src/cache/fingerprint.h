@@ -1,6 +1,8 @@
 /* What tells one version of a source file from every other without reading it. */
 #pragma once
 
+#include "cache/filesystem.h"
+
 #include <fcntl.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -29,15 +31,3 @@ bool yolo_fingerprint_same_file(const YoloFingerprint *a, const YoloFingerprint 
 
 /* Whether they differ in nothing but the ctime. */
 bool yolo_fingerprint_same_data(const YoloFingerprint *a, const YoloFingerprint *b);
-
-/*
- * Names the filesystem of `fd` across reboots, which its device number does not. It is 0 for a
- * kind whose times a tool makes up: two builds of one can differ in nothing but their data.
- */
-uint64_t yolo_filesystem_id(int fd);
-
-/* The kind of filesystem, such as "NFS", if other hosts may write to it too; otherwise NULL. */
-const char *yolo_filesystem_shared(int fd);
-
-/* Whether a write through a shared mapping is known to change the mtime before the data. */
-bool yolo_filesystem_dates_mapped_writes(int fd);

@@ -1,5 +1,6 @@
 #include "cache/frames.h"
 
+#include "base/descriptors.h"
 #include "base/error.h"
 #include "base/lock.h"
 #include "image/format.h"
@@ -12,6 +13,9 @@ enum {
     /* Asked for at once: little where memory is to be saved, else enough to be worth a seek. */
     UNCACHED_STEP = 12,
     CACHED_STEP = 256,
+
+    /* Files stay open between reads while they take less than this part of the limit. */
+    DESCRIPTOR_SHARE = 32,
 };
 
 typedef struct {
@@ -23,7 +27,7 @@ struct YoloFrames {
     char *path;
     YoloFingerprint file;
     bool uncached;
-    pthread_mutex_t *asking;
+    YoloFrameReaders *readers;
     atomic_bool failed;
 
     pthread_mutex_t lock;
@@ -36,12 +40,12 @@ struct YoloFrames {
 
 YoloFrames *
 yolo_frames_new(const char *path, const YoloFingerprint *file, bool uncached,
-                pthread_mutex_t *asking)
+                YoloFrameReaders *readers)
 {
     YoloFrames *frames = g_new(YoloFrames, 1);
 
-    *frames =
-        (YoloFrames){.path = g_strdup(path), .file = *file, .uncached = uncached, .asking = asking};
+    *frames = (YoloFrames){
+        .path = g_strdup(path), .file = *file, .uncached = uncached, .readers = readers};
     pthread_mutex_init(&frames->lock, NULL);
     return frames;
 }
@@ -50,6 +54,7 @@ void
 yolo_frames_free(YoloFrames *frames)
 {
     g_queue_clear_full(&frames->kept, g_free);
+    frames->readers->open_files -= frames->image != NULL;
     yolo_image_free(frames->image);
     g_free(frames->path);
     g_free(frames);
@@ -83,17 +88,30 @@ begin_use(YoloFrames *frames, GError **error)
     posix_fadvise(yolo_image_fd(opened), 0, 0, POSIX_FADV_RANDOM);
 
     YOLO_LOCK_SCOPE(&frames->lock);
-    if (!frames->image)
+    if (!frames->image) {
         frames->image = g_steal_pointer(&opened);
+        frames->readers->open_files++;
+    }
     return frames->image;
+}
+
+/* Needs the lock. */
+static YoloImage *
+take_image(YoloFrames *frames)
+{
+    frames->readers->open_files -= frames->image != NULL;
+    return g_steal_pointer(&frames->image);
 }
 
 static void
 end_use(YoloFrames *frames)
 {
+    bool crowded = frames->readers->open_files > yolo_descriptors_limit() / DESCRIPTOR_SHARE;
+    g_autoptr(YoloImage) closing = NULL;
     YOLO_LOCK_SCOPE(&frames->lock);
 
-    frames->users--;
+    if (--frames->users == 0 && crowded)
+        closing = take_image(frames);
     frames->used_at = g_get_monotonic_time();
 }
 
@@ -118,7 +136,7 @@ read_ahead(YoloFrames *frames, const YoloImage *image, uint32_t frame)
     if (!runs_short(frames, frame, step, index->frame_count, &first))
         return;
 
-    YOLO_LOCK_SCOPE(frames->asking);
+    YOLO_LOCK_SCOPE(&frames->readers->asking);
     if (!runs_short(frames, frame, step, index->frame_count, &first))
         return;
 
@@ -229,7 +247,8 @@ yolo_frames_copy(YoloFrames *frames, uint64_t position, size_t size, void *buffe
     g_autofree Frame *frame = take_spare(frames);
     frame->number = (uint32_t)(position / YOLO_FRAME_SIZE);
     if (!yolo_frames_read(frames, frame->number, frame->blocks, &error)) {
-        if (!atomic_exchange(&frames->failed, true))
+        if (!g_error_matches(error, G_IO_ERROR, G_IO_ERROR_TOO_MANY_OPEN_FILES) &&
+            !atomic_exchange(&frames->failed, true))
             g_warning("%s", error->message);
         return false;
     }
@@ -257,7 +276,7 @@ take_if_idle(YoloFrames *frames, int64_t microseconds)
         return NULL;
     frames->requested = 0;
     g_queue_clear_full(&frames->kept, g_free);
-    return g_steal_pointer(&frames->image);
+    return take_image(frames);
 }
 
 void

@@ -11,15 +11,20 @@
 #include "image/reader.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 typedef struct YoloFrames YoloFrames;
 
-/*
- * With `uncached`, what has been read is dropped from the kernel's cache. The images of a store
- * share `asking`, so that their readahead reaches the disk one long run after another.
- */
+/* What the images of a store share. */
+typedef struct {
+    pthread_mutex_t
+        asking; /* so that their readahead reaches the disk one long run after another */
+    atomic_uint open_files;
+} YoloFrameReaders;
+
+/* With `uncached`, what has been read is dropped from the kernel's cache. */
 YoloFrames *yolo_frames_new(const char *path, const YoloFingerprint *file, bool uncached,
-                            pthread_mutex_t *asking);
+                            YoloFrameReaders *readers);
 void yolo_frames_free(YoloFrames *frames);
 
 /* Reads one frame, and does not keep it. */
@@ -31,7 +36,7 @@ bool yolo_frames_have(YoloFrames *frames, uint64_t position);
 /* Copies bytes that lie in one frame. `position` counts from the first stored block. */
 bool yolo_frames_copy(YoloFrames *frames, uint64_t position, size_t size, void *buffer);
 
-/* Whether a copy has failed. All later copies fail too, at once. */
+/* Whether a copy has found the file at fault. All later copies fail too, at once. */
 bool yolo_frames_have_failed(const YoloFrames *frames);
 
 /* Frees the frames, the file and its cached pages, if nobody has used them for this long. */

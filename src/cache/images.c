@@ -5,6 +5,7 @@
 #include "base/lock.h"
 #include "cache/digests.h"
 #include "cache/placing.h"
+#include "cache/quiet.h"
 
 #include <errno.h>
 #include <string.h>
@@ -24,8 +25,8 @@ YoloResidentHome
 yolo_images_home(YoloCache *cache, const YoloImageRecord *image)
 {
     return (YoloResidentHome){
-        cache->state->store,           image->name,   image->file, cache->pool,
-        cache->state->settings.on_ssd, &cache->asking};
+        cache->state->store,           image->name,    image->file, cache->pool,
+        cache->state->settings.on_ssd, &cache->readers};
 }
 
 YoloUsage *
@@ -55,6 +56,7 @@ yolo_images_adopt(YoloCache *cache, bool afresh, YoloDescriptors *kept)
 
         image->resident = NULL;
         image->placing = NULL;
+        image->memory = NULL;
         if (image->memory_fd >= 0 && !afresh)
             image->resident = yolo_resident_adopt(image->memory_fd, &home, &error);
         if (error)
@@ -65,6 +67,8 @@ yolo_images_adopt(YoloCache *cache, bool afresh, YoloDescriptors *kept)
             yolo_placing_describe(cache, image, image->resident->index,
                                   yolo_targets_checksum(index));
             yolo_descriptors_keep(kept, image->memory_fd);
+            image->memory =
+                yolo_spare_new(kept, YOLO_SPARE_IMAGE, image->memory_fd, &image->memory_fd);
             yolo_served_add(cache->served, image->resident);
         } else if (wanted) {
             image->state = YOLO_IMAGE_LOADING;
@@ -150,7 +154,7 @@ yolo_images_unload(YoloCache *cache, YoloImageRecord *image, YoloImageState stat
     pthread_mutex_lock(&cache->lock);
     if (image->resident)
         copy_usage(&image->usage, image->resident->usage);
-    g_auto(YoloFd) memory = atomic_exchange(&image->memory_fd, -1);
+    yolo_spare_free(g_steal_pointer(&image->memory));
     g_autoptr(YoloResident) resident = g_steal_pointer(&image->resident);
     g_strlcpy(image->reason, reason, sizeof image->reason);
     image->state = state;
@@ -198,6 +202,16 @@ yolo_images_rescan(YoloCache *cache, GError **error)
     return true;
 }
 
+static bool
+await_stable(int path_fd, const YoloFingerprint *file)
+{
+    struct stat status;
+    bool regular = fstat(path_fd, &status) == 0 && S_ISREG(status.st_mode);
+    g_auto(YoloFd) fd = regular ? yolo_reopen(path_fd, O_RDONLY | O_NONBLOCK) : -1;
+
+    return fd >= 0 && yolo_quiet_await(fd, file, NULL);
+}
+
 YoloImage *
 yolo_images_describe(YoloCache *cache, YoloImageRecord *image, GError **error)
 {
@@ -207,7 +221,7 @@ yolo_images_describe(YoloCache *cache, YoloImageRecord *image, GError **error)
     YoloFingerprint after = {0};
 
     /* Before the index is read, so that a change at any later moment shows. */
-    yolo_fingerprint_take(fd, &before);
+    bool stable = yolo_fingerprint_take(fd, &before) && await_stable(fd, &before);
 
     g_autoptr(YoloImage) reader = yolo_image_open(AT_FDCWD, path, error);
     if (!reader)
@@ -224,6 +238,7 @@ yolo_images_describe(YoloCache *cache, YoloImageRecord *image, GError **error)
 
     YOLO_LOCK_SCOPE(&cache->lock);
     image->file = before;
+    image->stable = stable;
     image->files = index->file_count;
     image->stored = index->stored_count;
     image->bytes = (uint64_t)index->block_count * YOLO_BLOCK_SIZE;
@@ -238,7 +253,7 @@ yolo_images_admit(YoloCache *cache, YoloImageRecord *image, YoloResident *reside
 
     pthread_mutex_lock(&cache->lock);
     image->resident = resident;
-    image->memory_fd = fd;
+    image->memory = yolo_spare_new(cache->descriptors, YOLO_SPARE_IMAGE, fd, &image->memory_fd);
     pthread_mutex_unlock(&cache->lock);
     yolo_placing_apply(cache, image);
 }

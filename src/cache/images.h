@@ -36,7 +36,7 @@ typedef struct {
     char name[YOLO_NAME_MAX + 1];
     char reason[512]; /* why it is not loaded */
     _Atomic uint32_t state;
-    _Atomic int32_t memory_fd;
+    _Atomic int32_t memory_fd; /* -1 if the budget has taken it; a successor then loads anew */
     uint32_t files;
     uint32_t stored; /* blocks */
     uint64_t bytes;
@@ -45,10 +45,12 @@ typedef struct {
     int64_t noted_boot;   /* the last one that the store knows of */
     int64_t answered_want;
     int64_t evict_before; /* for the rest of its load */
+    bool stable;          /* the .yolo was quiet before its index was read */
     bool suspect;         /* a frame could not be read, so the next load checks all of them */
 
     /* Each worker builds the rest for itself. */
     YoloResident *resident;
+    YoloSpare *memory;
     YoloPlacing *placing; /* NULL until its index has been read */
 } YoloImageRecord;
 
@@ -67,7 +69,8 @@ struct YoloCache {
     YoloFinder *finder;
     YoloSurvey *survey;
 
-    pthread_mutex_t asking; /* see frames.h */
+    YoloDescriptors *descriptors;
+    YoloFrameReaders readers;
 
     /* A change to the records takes this as well, so that status need not wait for `work`. */
     pthread_mutex_t lock;

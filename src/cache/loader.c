@@ -119,7 +119,7 @@ fill(Load *load, uint32_t limit, GError **error)
 
 /* Reads the whole file, for its digest, and in the RAM tier for its blocks. */
 static bool
-scan(Load *load, YoloImage *reader, YoloDigest *digest, GError **error)
+scan(Load *load, YoloImage *reader, uint64_t epoch, YoloDigest *digest, GError **error)
 {
     const YoloCacheState *state = load->cache->state;
     YoloImageRecord *image = load->image;
@@ -127,13 +127,14 @@ scan(Load *load, YoloImage *reader, YoloDigest *digest, GError **error)
     g_autoptr(GError) unsteady = NULL;
 
     yolo_served_end_opening(load->cache->served);
-    if (yolo_quiet_await(fd, &image->file, &unsteady))
+    if (yolo_quiet_await(fd, &image->file, &unsteady) &&
+        (image->stable || yolo_quiet_fail_busy(&unsteady, "it was open for writing")))
         yolo_quiet_sync(&(YoloSyncer){0}, fd, &image->file, &unsteady);
     if (!yolo_image_scan(reader, state->settings.on_ssd ? NULL : put_frame, load, digest, error))
         return false;
     posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
     if (!unsteady && yolo_quiet_confirm(fd, &image->file, &unsteady))
-        yolo_digest_remember(state->store, image->name, fd, &image->file, digest);
+        yolo_digest_remember(state->store, image->name, epoch, &image->file, digest);
     image->suspect = false;
     return !unsteady || !state->settings.on_ssd ||
            yolo_fail(error, "boot image %s cannot be served from the store: %s", image->name,
@@ -165,10 +166,11 @@ open_image(YoloCache *cache, YoloImageRecord *image, YoloRoom room, GError **err
 
     Load load = {cache, image, resident};
     YoloDigest digest;
-    bool known =
-        !image->suspect &&
-        yolo_digest_recall(home.store, image->name, yolo_image_fd(reader), &image->file, &digest);
-    if (known ? !fits && !fill(&load, UINT32_MAX, error) : !scan(&load, reader, &digest, error))
+    uint64_t epoch = yolo_epoch_of(&cache->state->epochs, home.store, yolo_image_fd(reader), "");
+    bool known = !image->suspect &&
+                 yolo_digest_recall(home.store, image->name, epoch, &image->file, &digest);
+    if (known ? !fits && !fill(&load, UINT32_MAX, error)
+              : !scan(&load, reader, epoch, &digest, error))
         return false;
     yolo_resident_identify(resident, &digest, home.store);
     yolo_images_admit(cache, image, g_steal_pointer(&resident), g_steal_fd(&memory));
@@ -179,7 +181,8 @@ static bool
 refuse(YoloCache *cache, YoloImageRecord *image, GError *why, GError **error)
 {
     bool sound = g_error_matches(why, G_IO_ERROR, G_IO_ERROR_NO_SPACE) ||
-                 g_error_matches(why, G_IO_ERROR, G_IO_ERROR_NOT_MOUNTED);
+                 g_error_matches(why, G_IO_ERROR, G_IO_ERROR_NOT_MOUNTED) ||
+                 g_error_matches(why, G_IO_ERROR, G_IO_ERROR_TOO_MANY_OPEN_FILES);
 
     if (!sound) {
         g_warning("%s", why->message);

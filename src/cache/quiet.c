@@ -111,7 +111,7 @@ yolo_quiet_lacks_writer(int fd)
 bool
 yolo_quiet_now(int fd, const YoloFingerprint *fingerprint)
 {
-    return !is_fresh(fingerprint, false) && has_no_writer(fd);
+    return !is_fresh(fingerprint, false) && !yolo_filesystem_hides_writes(fd) && has_no_writer(fd);
 }
 
 bool

@@ -79,7 +79,7 @@ typedef struct {
     YoloFingerprint file; /* of the .yolo */
     YoloPool *pool;
     bool on_ssd;
-    pthread_mutex_t *asking; /* see frames.h */
+    YoloFrameReaders *readers;
 } YoloResidentHome;
 
 /* An image with no block in RAM yet, and no digest. `*fd` names the memory. */

@@ -1,12 +1,12 @@
 #include "cache/served_private.h"
 
-#include "base/descriptors.h"
 #include "base/error.h"
 #include "base/io.h"
 
 #include <errno.h>
 #include <string.h>
 
+/* Each is examined once a second. */
 enum {
     MAX_PINS = 4096
 };
@@ -24,13 +24,13 @@ equal_files(const void *a, const void *b)
 }
 
 YoloServed *
-yolo_served_new(const char *store)
+yolo_served_new(const char *store, YoloDescriptors *descriptors)
 {
     YoloServed *served = g_new0(YoloServed, 1);
 
     served->store = store;
     served->collects_wants = true;
-    served->max_pins = MIN(yolo_descriptors_limit() / 8, MAX_PINS);
+    served->descriptors = descriptors;
     served->files = g_hash_table_new(hash_file, equal_files);
     served->vouched = g_hash_table_new_full(hash_file, equal_files, g_free, NULL);
     served->residents = g_ptr_array_new();
@@ -53,9 +53,9 @@ yolo_served_file_unref(YoloServedFile *file)
 {
     if (--file->references > 0)
         return;
-    if (file->pin >= 0)
+    if (file->pin)
         file->owner->pins--;
-    yolo_close(&file->pin);
+    yolo_spare_free(file->pin);
     g_clear_pointer(&file->map, yolo_map_unref);
     g_ptr_array_unref(file->members);
     g_free(file);
@@ -132,7 +132,6 @@ attach(YoloServed *served, YoloMember *member, const YoloFingerprint *fingerprin
             .previous = *fingerprint,
             .version = ++served->serial,
             .members = g_ptr_array_new(),
-            .pin = -1,
         };
         g_hash_table_insert(served->files, &file->fingerprint, file);
     }
@@ -191,6 +190,16 @@ yolo_served_check(YoloServed *served, const YoloFingerprint *seen)
     pthread_rwlock_wrlock(&served->lock);
     YoloServedFile *file = find_outdated(served, seen);
     g_autoptr(YoloServedFile) dropped = file ? drop(served, file) : NULL;
+    pthread_rwlock_unlock(&served->lock);
+}
+
+void
+yolo_served_check_mount(YoloServed *served, const YoloFingerprint *file, uint64_t instance)
+{
+    pthread_rwlock_wrlock(&served->lock);
+    YoloServedFile *found = g_hash_table_lookup(served->files, file);
+    g_autoptr(YoloServedFile) dropped =
+        found && found->inner_mount != instance ? drop(served, found) : NULL;
     pthread_rwlock_unlock(&served->lock);
 }
 
@@ -261,16 +270,27 @@ yolo_served_move(YoloServed *served, YoloMember *member, const char *path)
     pthread_rwlock_unlock(&served->lock);
 }
 
-YoloClaim
-yolo_served_claim(YoloServed *served, YoloMember *member, int fd, const YoloFingerprint *seen)
+static void
+pin(YoloServed *served, YoloServedFile *file, int fd)
 {
-    bool pinning = !member->in_layer && served->pins < served->max_pins;
-    g_auto(YoloFd) pin = pinning ? yolo_reopen(fd, O_PATH) : -1;
+    int pinned = file->pin || served->pins >= MAX_PINS ? -1 : yolo_reopen(fd, O_PATH);
+
+    if (pinned < 0)
+        return;
+    served->pins++;
+    file->pin = yolo_spare_new(served->descriptors, YOLO_SPARE_PIN, pinned, NULL);
+}
+
+YoloClaim
+yolo_served_claim(YoloServed *served, YoloMember *member, int fd, YoloFileHome home,
+                  const YoloFingerprint *seen)
+{
     g_autoptr(YoloServedFile) outdated = NULL;
     g_autoptr(YoloServedFile) left = NULL;
-    uint64_t filesystem = yolo_filesystem_id(fd);
     YoloClaim claim = YOLO_CLAIM_SERVED;
 
+    if (home.inner_mount)
+        yolo_served_check_mount(served, seen, home.inner_mount);
     pthread_rwlock_wrlock(&served->lock);
     YoloServedFile *file = g_hash_table_lookup(served->files, seen);
     if (!file || member->served != file || find_outdated(served, seen)) {
@@ -278,15 +298,17 @@ yolo_served_claim(YoloServed *served, YoloMember *member, int fd, const YoloFing
             outdated = drop(served, file);
         left = detach(served, member);
         attach(served, member, seen);
+        member->served->inner_mount = home.inner_mount;
         member->due = false;
-        claim = yolo_binding_applies(member->binding, filesystem, seen) ? YOLO_CLAIM_KNOWN
+        claim = yolo_binding_applies(member->binding, home.epoch, seen) ? YOLO_CLAIM_KNOWN
                                                                         : YOLO_CLAIM_UNKNOWN;
     }
-    if (pin >= 0 && member->served->pin < 0) {
-        member->served->pin = g_steal_fd(&pin);
-        served->pins++;
-    }
+    g_autoptr(YoloServedFile) claimed = yolo_served_file_ref(member->served);
     pthread_rwlock_unlock(&served->lock);
+
+    /* A descriptor would keep an inner mount from being unmounted. */
+    if (!member->in_layer && !home.inner_mount)
+        pin(served, claimed, fd);
     return claim;
 }
 
@@ -310,7 +332,8 @@ yolo_served_give_up(YoloServed *served, YoloMember *member, const GError *why)
     member->reason = g_strdup(why->message);
 
     /* With no wake-up: it is tried again when the wait runs out. */
-    if (g_error_matches(why, G_IO_ERROR, G_IO_ERROR_BUSY)) {
+    if (g_error_matches(why, G_IO_ERROR, G_IO_ERROR_BUSY) ||
+        g_error_matches(why, G_IO_ERROR, G_IO_ERROR_TOO_MANY_OPEN_FILES)) {
         member->due = true;
         served->any_due = true;
     }
@@ -356,16 +379,22 @@ yolo_served_poll(YoloServed *served)
     pthread_rwlock_rdlock(&served->lock);
     g_hash_table_iter_init(&files, served->files);
     for (void *file; g_hash_table_iter_next(&files, NULL, &file);) {
-        if (((YoloServedFile *)file)->pin >= 0)
+        if (((YoloServedFile *)file)->pin)
             g_ptr_array_add(pinned, yolo_served_file_ref(file));
     }
     pthread_rwlock_unlock(&served->lock);
 
     for (guint i = 0; i < pinned->len; i++) {
         const YoloServedFile *file = pinned->pdata[i];
+        int fd = yolo_spare_get(file->pin);
         struct statx status;
 
-        if (yolo_stat(file->pin, "", &status) < 0 || status.stx_nlink == 0) {
+        if (fd < 0)
+            continue;
+
+        int result = yolo_stat(fd, "", &status);
+        yolo_spare_put(file->pin);
+        if (result < 0 || status.stx_nlink == 0) {
             yolo_served_withdraw(served, &file->fingerprint);
         } else {
             YoloFingerprint seen = yolo_fingerprint_of(&status);

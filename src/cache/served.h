@@ -8,12 +8,13 @@
  */
 #pragma once
 
+#include "base/descriptors.h"
 #include "cache/map.h"
 
 typedef struct YoloServed YoloServed;
 
 /* `store` is borrowed. */
-YoloServed *yolo_served_new(const char *store);
+YoloServed *yolo_served_new(const char *store, YoloDescriptors *descriptors);
 
 /* For requests. Only the device, inode and birth of `file` matter unless it is called `seen`. */
 
@@ -28,6 +29,9 @@ void yolo_served_await_opening(YoloServed *served);
 
 /* Stops serving the file unless this is the version that was bound. */
 void yolo_served_check(YoloServed *served, const YoloFingerprint *seen);
+
+/* For a file on a mount inside the source: stops serving it if that has been mounted anew. */
+void yolo_served_check_mount(YoloServed *served, const YoloFingerprint *file, uint64_t instance);
 
 typedef enum {
     YOLO_COVER_NONE,
@@ -134,14 +138,20 @@ typedef enum {
     YOLO_CLAIM_UNKNOWN, /* it has to be compared */
 } YoloClaim;
 
+typedef struct {
+    uint64_t epoch;
+    uint64_t inner_mount; /* its filesystem's instance if that is mounted inside the source, or 0 */
+} YoloFileHome;
+
 /* Enters the file, open as `fd`. Unless it is served, one of the next two calls must follow. */
-YoloClaim yolo_served_claim(YoloServed *served, YoloMember *member, int fd,
+YoloClaim yolo_served_claim(YoloServed *served, YoloMember *member, int fd, YoloFileHome home,
                             const YoloFingerprint *seen);
 
 /* Serves the member, unless the file was withdrawn since the claim. */
 bool yolo_served_publish(YoloServed *served, YoloMember *member);
 
-/* Stops serving the member, and notes why. G_IO_ERROR_BUSY leaves it due. */
+/* Stops serving the member, and notes why. It stays due if it was busy, or for want of descriptors.
+ */
 void yolo_served_give_up(YoloServed *served, YoloMember *member, const GError *why);
 
 /* Replaces the binding of a member that is not served, here and in the store. */

@@ -13,16 +13,18 @@ struct YoloServedFile {
     YoloFingerprint fingerprint; /* its device and inode are the key */
     YoloFingerprint previous;    /* before the last touch; a slow observer may still report it */
     uint64_t version;
+    uint64_t inner_mount;
     GPtrArray *members; /* those that serve it, and the one that is being bound */
     YoloMap *map;       /* NULL until a member serves it */
-    int pin;            /* O_PATH; keeps the inode and its parents in the kernel's cache */
-    bool touched;       /* a touch is under way, so the fingerprint may differ and the data not */
-    bool unleased;      /* that touch holds no lease, so the size and the mtime must not differ */
+    YoloSpare
+        *_Atomic pin; /* O_PATH, or NULL; keeps the inode and its parents in the kernel's cache */
+    bool touched;     /* a touch is under way, so the fingerprint may differ and the data not */
+    bool unleased;    /* that touch holds no lease, so the size and the mtime must not differ */
 };
 
 struct YoloServed {
     const char *store;
-    unsigned max_pins;
+    YoloDescriptors *descriptors;
     atomic_uint pins;
     atomic_bool any_due;
     atomic_bool store_failing;

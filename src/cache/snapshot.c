@@ -171,7 +171,7 @@ spool_file(Job *job, const Placed *runs, size_t count, GError **error)
         return false;
 
     bool quiet = fingerprint.size == g_array_index(job->sizes, uint64_t, file) &&
-                 yolo_quiet_await(fd, &fingerprint, NULL) &&
+                 yolo_quiet_await(fd, &fingerprint, NULL) && !yolo_filesystem_hides_writes(fd) &&
                  yolo_quiet_sync(&job->syncer, fd, &fingerprint, NULL);
     uint32_t blocks = 0;
     for (size_t i = 0; i < count; i++) {
@@ -182,7 +182,7 @@ spool_file(Job *job, const Placed *runs, size_t count, GError **error)
 
     YoloBinding *binding = NULL;
     if (quiet && yolo_quiet_confirm(fd, &fingerprint, NULL)) {
-        binding = yolo_binding_new(file, blocks, fd, &fingerprint);
+        binding = yolo_binding_new(file, blocks, 0, &fingerprint);
         for (uint32_t position = 0; position < blocks; position++)
             yolo_binding_set_equal(binding, position);
     }

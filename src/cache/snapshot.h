@@ -6,7 +6,9 @@
 typedef struct {
     YoloTrace *trace; /* what was written: the given trace, less what the source no longer has */
     YoloDigest digest;
-    GPtrArray *bindings; /* per file of that trace with blocks; NULL where it was not quiet */
+
+    /* One per file of that trace with blocks, with no epoch yet; NULL where it was not quiet. */
+    GPtrArray *bindings;
 } YoloSnapshot;
 
 /* Lines about files that had to be left out are added to `notes`. */

@@ -107,7 +107,7 @@ yolo_store_open_state(const char *store, const char *name, const char *ending, b
 {
     g_auto(YoloFd) state = open_state(store, for_writing);
     g_autofree char *file = g_strconcat(name, ending, NULL);
-    int flags = (for_writing ? O_WRONLY | O_CREAT : O_RDONLY) | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC;
+    int flags = (for_writing ? O_RDWR | O_CREAT : O_RDONLY) | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC;
 
     return state < 0 ? -1 : keep_if_private(openat(state, file, flags, 0600), S_IFREG);
 }

@@ -28,6 +28,7 @@ GStrv yolo_store_list(const char *store, GError **error);
 /* The endings of files in .state. */
 #define YOLO_STATE_BINDINGS ".bindings"
 #define YOLO_STATE_DIGEST ".digest"
+#define YOLO_STATE_EPOCH ".epoch"
 #define YOLO_STATE_LAYER ".layer"
 #define YOLO_STATE_PLACES ".places"
 

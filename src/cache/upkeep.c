@@ -164,7 +164,9 @@ open_next(Upkeep *upkeep, GPtrArray *images)
         if (image->state != YOLO_IMAGE_DAMAGED && !image->placing) {
             g_autoptr(YoloImage) reader = yolo_images_describe(upkeep->cache, image, &error);
 
-            if (!reader)
+            if (g_error_matches(error, G_IO_ERROR, G_IO_ERROR_TOO_MANY_OPEN_FILES))
+                g_usleep(BIND_PAUSE_US);
+            else if (!reader)
                 yolo_images_unload(upkeep->cache, image, YOLO_IMAGE_DAMAGED, error->message);
             yolo_placing_prepare(upkeep->cache, image);
             return true;

@@ -49,9 +49,12 @@ def assert_serves(mount):
     assert {name: blocks_that_hit(mount, name) for name in BOUND} == BOUND
 
 
-def test_the_golden_store_serves_its_source_with_no_comparison(volume, mounts):
+def test_the_golden_store_serves_its_source_after_one_comparison(volume, mounts):
+    """The first release did not note whether its source had crashed since."""
     mount = mounts(volume)
     assert_serves(mount)
+    assert mount.status()["comparisons"] == len(BOUND)
+    assert_serves(mount.remount())
     assert mount.status()["compared_bytes"] == 0
 
 

@@ -7,7 +7,7 @@ import pytest
 from changes import keeping_times
 from evidence import assert_hit, bind, comparisons, opened
 from twins import get, put
-from volumes import attach, ext4, free_bytes, tmpfs
+from volumes import attach, ext4, ext4_in_memory, free_bytes
 
 from harness import (
     BLOCK,
@@ -253,7 +253,7 @@ REMOVALS = {
 
 @for_each_side
 def test_the_space_of_a_deleted_bound_file_is_freed(mounts, scratch, side):
-    volume = tmpfs(scratch / "volume")
+    volume = ext4_in_memory(scratch)
     for name in REMOVALS:
         write_seeded(volume / name / "small", 0)
     empty = free_bytes(volume)
