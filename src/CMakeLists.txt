@@ -1,6 +1,7 @@
 add_subdirectory(base)
 add_subdirectory(trace)
 add_subdirectory(image)
+add_subdirectory(layers)
 add_subdirectory(cache)
 add_subdirectory(fs)
 add_subdirectory(control)

@@ -160,6 +160,14 @@ yolo_descriptors_release(YoloDescriptors *descriptors, unsigned count)
     descriptors->reserved -= count;
 }
 
+bool
+yolo_descriptors_have_room(YoloDescriptors *descriptors)
+{
+    YOLO_LOCK_SCOPE(&descriptors->lock);
+
+    return descriptors->reserved + descriptors->spares < descriptors->budget;
+}
+
 YoloSpare *
 yolo_spare_new(YoloDescriptors *descriptors, YoloSpareRank rank, int fd, _Atomic int32_t *record)
 {

@@ -44,6 +44,9 @@ void yolo_descriptors_charge(YoloDescriptors *descriptors, unsigned count);
 
 void yolo_descriptors_release(YoloDescriptors *descriptors, unsigned count);
 
+/* Whether one more spare would push none out. */
+bool yolo_descriptors_have_room(YoloDescriptors *descriptors);
+
 /* A descriptor whose loss costs only speed. The budget may close it whenever it is not in use. */
 typedef struct YoloSpare YoloSpare;
 

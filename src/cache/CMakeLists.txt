@@ -1,7 +1,7 @@
 add_library(yolo-cache STATIC binder.c binding.c cache.c clues.c digests.c entry.c
                               epochs.c filesystem.c finder.c
-                              fingerprint.c frames.c holds.c images.c layers.c learnt.c listing.c
-                              loader.c map.c metadata.c notice.c opening.c placing.c pool.c quiet.c
+                              fingerprint.c frames.c images.c layers.c learnt.c
+                              loader.c map.c metadata.c notice.c opening.c pinning.c placing.c pool.c quiet.c
                               resident.c served.c snapshot.c store.c survey.c targets.c touch.c
                               upkeep.c vouch.c)
-target_link_libraries(yolo-cache PUBLIC yolo-image)
+target_link_libraries(yolo-cache PUBLIC yolo-image yolo-pins)

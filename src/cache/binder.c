@@ -151,6 +151,8 @@ bind_member(YoloCache *cache, YoloMember *member, YoloSyncer *syncer)
 {
     g_autoptr(GError) error = NULL;
 
+    if (member->in_layer && member->resident->pinned)
+        return true;
     if (member->path && !try_to_bind(cache, member, syncer, &error))
         yolo_served_give_up(cache->served, member, error);
     member->resident->missed_a_file |= g_error_matches(error, G_IO_ERROR, G_IO_ERROR_NOT_FOUND);

@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "cache/binder.h"
 #include "cache/loader.h"
+#include "cache/pinning.h"
 #include "cache/placing.h"
 #include "cache/snapshot.h"
 #include "cache/survey.h"
@@ -50,6 +51,7 @@ yolo_cache_attach(YoloCacheState *state, int source_fd, bool afresh, YoloDescrip
     cache->source_fd = source_fd;
     cache->served = yolo_served_new(state->store, kept);
     cache->descriptors = kept;
+    cache->pins = yolo_pins_new(source_fd, kept);
     cache->placings = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)yolo_placing_free);
     cache->finder = yolo_finder_new(cache);
     cache->survey = yolo_survey_new(cache);
@@ -115,14 +117,29 @@ load_whole(YoloCache *cache, YoloImageRecord *image, int64_t evict_before, GErro
            yolo_loader_fill(cache, image, UINT32_MAX, error);
 }
 
+static YoloServedSummary
+summarize(YoloCache *cache, const YoloImageRecord *image)
+{
+    const YoloPinSummary *pins = &image->placing->pin_summary;
+
+    if (!image->pinned)
+        return yolo_served_summarize(cache->served, image->resident);
+    return (YoloServedSummary){
+        .bound_files = MIN(pins->files, image->files),
+        .bound_blocks = (uint32_t)(MIN(pins->file_bytes, image->bytes) / YOLO_BLOCK_SIZE),
+        .reason = yolo_pinning_explain(image),
+    };
+}
+
 static void
 bind_and_report(YoloCache *cache, YoloImageRecord *image, GPtrArray *notes)
 {
     yolo_bind_all(cache, image->resident);
     yolo_placing_warm(cache, image);
+    yolo_loader_pin(cache, image);
     yolo_images_settle(cache, image);
 
-    g_autofree char *reason = yolo_served_summarize(cache->served, image->resident).reason;
+    g_autofree char *reason = summarize(cache, image).reason;
     if (reason)
         g_ptr_array_add(
             notes, g_strdup_printf("boot image %s is not wholly served: %s", image->name, reason));
@@ -140,8 +157,10 @@ find_places(YoloCache *cache, GPtrArray *images)
             yolo_images_unload(cache, image, YOLO_IMAGE_LOADING, "");
             g_autoptr(YoloImage) reader G_GNUC_UNUSED = yolo_images_describe(cache, image, NULL);
         }
-        if (image->placing)
+        if (image->placing) {
+            image->placing->pinned_at = 0;
             yolo_placing_review(cache, image);
+        }
     }
     yolo_survey_run(cache->survey);
 }
@@ -297,21 +316,62 @@ yolo_cache_save(YoloCache *cache, const char *name, const YoloTrace *trace, bool
     return true;
 }
 
+/* The images that this file or top layer wants. Needs the lock. */
+static GPtrArray *
+images_for(YoloCache *cache, const char *path)
+{
+    GPtrArray *images = yolo_images_list(cache);
+
+    for (guint i = images->len; i-- > 0;) {
+        const YoloImageRecord *image = images->pdata[i];
+
+        if (image->state == YOLO_IMAGE_DAMAGED || !image->placing ||
+            !g_strv_contains((const char *const *)image->placing->keys, path))
+            g_ptr_array_remove_index_fast(images, i);
+    }
+    return images;
+}
+
 uint64_t
 yolo_cache_known_bytes(YoloCache *cache, const char *path)
 {
     YOLO_LOCK_SCOPE(&cache->lock);
-    g_autoptr(GPtrArray) images = yolo_images_list(cache);
+    g_autoptr(GPtrArray) images = images_for(cache, path);
     uint64_t bytes = 0;
+
+    for (guint i = 0; i < images->len; i++)
+        bytes += ((const YoloImageRecord *)images->pdata[i])->bytes;
+    return bytes;
+}
+
+YoloTrace *
+yolo_cache_pinned_trace(YoloCache *cache, const char *top_layer)
+{
+    YOLO_LOCK_SCOPE(&cache->lock);
+    g_autoptr(GPtrArray) images = images_for(cache, top_layer);
+    YoloTrace *all = NULL;
 
     for (guint i = 0; i < images->len; i++) {
         const YoloImageRecord *image = images->pdata[i];
+        g_autoptr(YoloTrace) trace =
+            image->resident ? yolo_placing_trace(image, image->resident->index) : NULL;
 
-        if (image->state != YOLO_IMAGE_DAMAGED && image->placing &&
-            g_strv_contains((const char *const *)image->placing->keys, path))
-            bytes += image->bytes;
+        if (trace && all)
+            yolo_trace_merge(all, trace, NULL);
+        else if (trace)
+            all = g_steal_pointer(&trace);
     }
-    return bytes;
+    return all ? all : yolo_trace_new();
+}
+
+void
+yolo_cache_note_start(YoloCache *cache, const char *top_layer, uint64_t miss_bytes)
+{
+    YOLO_LOCK_SCOPE(&cache->lock);
+    g_autoptr(GPtrArray) images = images_for(cache, top_layer);
+
+    for (guint i = 0; i < images->len; i++)
+        ((YoloImageRecord *)images->pdata[i])->start_miss_bytes = (int64_t)miss_bytes;
 }
 
 static YoloImageStatus
@@ -333,6 +393,7 @@ describe(YoloCache *cache, YoloImageRecord *image)
         .hit_bytes = usage->hit_bytes,
         .miss_bytes = usage->miss_bytes,
         .booted_at = usage->booted_at,
+        .start_miss_bytes = image->start_miss_bytes,
     };
 
     if (!image->resident) {
@@ -343,13 +404,17 @@ describe(YoloCache *cache, YoloImageRecord *image)
         return status;
     }
 
-    YoloServedSummary summary = yolo_served_summarize(cache->served, image->resident);
+    YoloServedSummary summary = summarize(cache, image);
     status.reason = summary.reason;
-    status.compared = image->state == YOLO_IMAGE_RESIDENT;
+    status.compared = image->state == YOLO_IMAGE_RESIDENT && !image->pinned;
     status.bound_files = summary.bound_files;
     status.bound_bytes = (uint64_t)summary.bound_blocks * YOLO_BLOCK_SIZE;
-    if (!cache->state->settings.on_ssd)
+    if (image->pinned) {
+        status.ram_bytes = status.pinned_bytes = image->placing->pin_summary.bytes;
+        status.pinned_names = image->placing->pin_summary.names;
+    } else if (!cache->state->settings.on_ssd) {
         status.ram_bytes = (uint64_t)image->stored * YOLO_BLOCK_SIZE;
+    }
     if (image->state == YOLO_IMAGE_RESIDENT && summary.bound_files == 0)
         status.state = "unbound";
     return status;

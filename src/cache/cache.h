@@ -86,6 +86,12 @@ char *yolo_cache_learnt_name(const YoloCache *cache, const char *path);
 /* The bytes in the images that this path wants; 0 if there is none. Takes no I/O. */
 uint64_t yolo_cache_known_bytes(YoloCache *cache, const char *path);
 
+/* What is loaded for a start on this layer, with the paths of this source. Takes no I/O. */
+YoloTrace *yolo_cache_pinned_trace(YoloCache *cache, const char *top_layer);
+
+/* Notes for status how much a start on this layer used that was not pinned. Takes no I/O. */
+void yolo_cache_note_start(YoloCache *cache, const char *top_layer, uint64_t miss_bytes);
+
 typedef struct {
     char *name;
     const char *state;
@@ -101,6 +107,9 @@ typedef struct {
     uint64_t hit_bytes;
     uint64_t miss_bytes;
     int64_t booted_at;
+    uint64_t pinned_bytes;
+    uint32_t pinned_names;
+    int64_t start_miss_bytes; /* of its last start on native layers, or -1 */
 } YoloImageStatus;
 
 /* An array of YoloImageStatus, sorted by name. Takes no I/O. */

@@ -4,6 +4,7 @@
 #include "base/io.h"
 #include "base/lock.h"
 #include "cache/digests.h"
+#include "cache/pinning.h"
 #include "cache/placing.h"
 #include "cache/quiet.h"
 
@@ -24,9 +25,13 @@ yolo_images_is_current(const YoloCache *cache, const YoloImageRecord *image)
 YoloResidentHome
 yolo_images_home(YoloCache *cache, const YoloImageRecord *image)
 {
-    return (YoloResidentHome){
-        cache->state->store,           image->name,    image->file, cache->pool,
-        cache->state->settings.on_ssd, &cache->readers};
+    return (YoloResidentHome){cache->state->store,
+                              image->name,
+                              image->file,
+                              cache->pool,
+                              cache->state->settings.on_ssd || image->pinned,
+                              &cache->readers,
+                              image->pinned};
 }
 
 YoloUsage *
@@ -134,7 +139,8 @@ yolo_images_add(YoloCache *cache, const char *name, GError **error)
                   cache->state->store, cache->state->images.capacity);
         return NULL;
     }
-    *image = (YoloImageRecord){.state = YOLO_IMAGE_LOADING, .memory_fd = -1};
+    *image =
+        (YoloImageRecord){.state = YOLO_IMAGE_LOADING, .memory_fd = -1, .start_miss_bytes = -1};
     g_strlcpy(image->name, name, sizeof image->name);
     image->noted_boot = yolo_boot_time_recall(cache->state->store, name);
     image->usage.wanted_at = image->usage.booted_at = image->noted_boot;
@@ -159,6 +165,7 @@ yolo_images_unload(YoloCache *cache, YoloImageRecord *image, YoloImageState stat
     g_strlcpy(image->reason, reason, sizeof image->reason);
     image->state = state;
     pthread_mutex_unlock(&cache->lock);
+    yolo_pinning_end(cache, image->placing);
     if (resident) {
         yolo_served_remove(cache->served, resident);
         cache->any_unloaded = true;
@@ -235,12 +242,14 @@ yolo_images_describe(YoloCache *cache, YoloImageRecord *image, GError **error)
     const YoloImageIndex *index = yolo_image_index(reader);
     yolo_placing_describe(cache, image, index,
                           yolo_targets_checksum(yolo_image_index_bytes(reader)));
+    bool pinned = yolo_pinning_is_chosen(cache, image->placing->targets);
 
     YOLO_LOCK_SCOPE(&cache->lock);
+    image->pinned = pinned;
     image->file = before;
     image->stable = stable;
     image->files = index->file_count;
-    image->stored = index->stored_count;
+    image->stored = pinned ? index->block_count : index->stored_count;
     image->bytes = (uint64_t)index->block_count * YOLO_BLOCK_SIZE;
     return g_steal_pointer(&reader);
 }

@@ -4,6 +4,7 @@
 #include "cache/cache.h"
 #include "cache/store.h"
 #include "cache/targets.h"
+#include "layers/pins.h"
 
 #include <pthread.h>
 
@@ -21,12 +22,15 @@ typedef struct {
     bool learnt;
     bool prepared;
     bool rehearsed; /* the metadata at its places has been read once */
+    YoloPinSet *pins;
+    int64_t pinned_at; /* by the real clock; 0 if they are to be renewed */
 
     /* These change under the cache's `lock` too. */
     GStrv keys;        /* the paths whose use wants it: its top layer, or else its first files */
     GStrv found;       /* its places, but for the recorded ones */
     GHashTable *moves; /* from a recorded path that is no place to the first that is */
     bool absent;       /* the source has nothing that it could serve */
+    YoloPinSummary pin_summary;
 } YoloPlacing;
 
 typedef struct YoloFinder YoloFinder;
@@ -38,11 +42,13 @@ typedef struct {
     _Atomic uint32_t state;
     _Atomic int32_t memory_fd; /* -1 if the budget has taken it; a successor then loads anew */
     uint32_t files;
-    uint32_t stored; /* blocks */
+    uint32_t stored; /* the blocks that it takes in RAM */
+    bool pinned;     /* see pinning.h */
     uint64_t bytes;
-    YoloFingerprint file; /* of the .yolo that was read last */
-    YoloUsage usage;      /* while it has no `resident` */
-    int64_t noted_boot;   /* the last one that the store knows of */
+    YoloFingerprint file;     /* of the .yolo that was read last */
+    YoloUsage usage;          /* while it has no `resident` */
+    int64_t noted_boot;       /* the last one that the store knows of */
+    int64_t start_miss_bytes; /* see YoloImageStatus */
     int64_t answered_want;
     int64_t evict_before; /* for the rest of its load */
     bool stable;          /* the .yolo was quiet before its index was read */
@@ -60,6 +66,7 @@ struct YoloCache {
     YoloPool *pool;
     YoloServed *served;
     YoloLayers *layers;
+    YoloPins *pins;
     atomic_bool started;
 
     /* Held, across I/O too, by whoever loads, unloads or binds. No request ever takes it. */

@@ -115,7 +115,6 @@ yolo_layers_attach(YoloTableState *state, int source_fd, bool immutable, const c
     *layers = (YoloLayers){.source_fd = source_fd, .store = store, .table = table};
     layers->by_path = g_hash_table_new(g_str_hash, g_str_equal);
     layers->entries = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_hash_table_unref);
-    layers->holds = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)yolo_hold_free);
     pthread_mutex_init(&layers->lock, NULL);
     for (YoloLayer *layer; (layer = yolo_table_next(table, &cursor));) {
         if (!layer->retired)
@@ -184,6 +183,14 @@ yolo_layers_is_current(YoloLayers *layers, uint64_t id)
     return layer && !layer->retired;
 }
 
+bool
+yolo_layers_has(YoloLayers *layers, const char *path)
+{
+    YOLO_LOCK_SCOPE(&layers->lock);
+
+    return g_hash_table_contains(layers->by_path, path);
+}
+
 uint32_t
 yolo_layers_count(YoloLayers *layers)
 {
@@ -233,7 +240,6 @@ release(YoloLayers *layers, YoloLayer *layer)
     g_auto(YoloFd) fd = layer->fd;
 
     yolo_store_remove_state(layers->store, layer->mark, YOLO_STATE_LAYER);
-    g_hash_table_remove(layers->holds, layer);
     pthread_mutex_lock(&layers->lock);
     retire(layers, layer);
     yolo_table_release(layers->table, layer);
@@ -259,8 +265,6 @@ poll_layer(YoloLayers *layers, YoloLayer *layer)
 
     bool same = examine(layers, layer->path, &found, NULL) && is_same(layer, &found);
     yolo_close(&found.fd);
-    if (!same)
-        g_hash_table_remove(layers->holds, layer);
 
     YOLO_LOCK_SCOPE(&layers->lock);
     if (!same && !layer->retired)

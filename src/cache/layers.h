@@ -57,6 +57,7 @@ uint64_t yolo_layers_add_misses(YoloLayers *layers, uint64_t id, uint64_t bytes)
 /* Whether a new start on its path would still get this id. */
 bool yolo_layers_is_current(YoloLayers *layers, uint64_t id);
 
+bool yolo_layers_has(YoloLayers *layers, const char *path);
 uint32_t yolo_layers_count(YoloLayers *layers);
 
 /* These rise with each layer that is added, and with each that is retired or deleted. */
@@ -68,15 +69,15 @@ unsigned yolo_layers_losses(const YoloLayers *layers);
 /*
  * Reads what the image names in its layers, and is not in RAM. `roots` has a path or NULL for each
  * of its roots. A directory that is no layer yet may still change, so nothing of it is kept; with
- * `rehearse` it is read all the same, for the kernel to cache. Each layer gets a hold: see holds.h.
+ * `rehearse` it is read all the same, for the kernel to cache.
  */
 void yolo_layers_warm(YoloLayers *layers, YoloServed *served, const YoloImageIndex *index,
                       const char *const *roots, bool rehearse);
 
-/* Reads all that is in RAM again, and renews the holds. */
+/* Reads all that is in RAM again. */
 void yolo_layers_refresh(YoloLayers *layers, YoloServed *served);
 
-/* Forgets the metadata and the hold of every layer whose path is not in this set. */
+/* Forgets the metadata of every layer whose path is not in this set. */
 void yolo_layers_keep_only(YoloLayers *layers, GHashTable *paths);
 
 /* Lets go of layers that were removed or replaced, without reading the disk. */

@@ -1,7 +1,6 @@
 /* What layers.c and metadata.c share. */
 #pragma once
 
-#include "cache/holds.h"
 #include "cache/layers.h"
 
 #include <pthread.h>
@@ -11,8 +10,6 @@ struct YoloLayers {
     const char *store;
     atomic_uint additions;
     atomic_uint losses;
-    GHashTable *holds; /* a record to its YoloHold; under the cache's `work`, not `lock` */
-    YoloHold *top;     /* likewise; NULL while no layer is held */
 
     pthread_mutex_t lock;
     YoloTable *table;

@@ -4,6 +4,7 @@
 #include "base/io.h"
 #include "base/size.h"
 #include "cache/digests.h"
+#include "cache/pinning.h"
 #include "cache/placing.h"
 #include "cache/quiet.h"
 #include "image/format.h"
@@ -130,7 +131,7 @@ scan(Load *load, YoloImage *reader, uint64_t epoch, YoloDigest *digest, GError *
     if (yolo_quiet_await(fd, &image->file, &unsteady) &&
         (image->stable || yolo_quiet_fail_busy(&unsteady, "it was open for writing")))
         yolo_quiet_sync(&(YoloSyncer){0}, fd, &image->file, &unsteady);
-    if (!yolo_image_scan(reader, state->settings.on_ssd ? NULL : put_frame, load, digest, error))
+    if (!yolo_image_scan(reader, load->resident->on_ssd ? NULL : put_frame, load, digest, error))
         return false;
     posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
     if (!unsteady && yolo_quiet_confirm(fd, &image->file, &unsteady))
@@ -169,12 +170,16 @@ open_image(YoloCache *cache, YoloImageRecord *image, YoloRoom room, GError **err
     uint64_t epoch = yolo_epoch_of(&cache->state->epochs, home.store, yolo_image_fd(reader), "");
     bool known = !image->suspect &&
                  yolo_digest_recall(home.store, image->name, epoch, &image->file, &digest);
-    if (known ? !fits && !fill(&load, UINT32_MAX, error)
+    if (known ? !fits && !image->pinned && !fill(&load, UINT32_MAX, error)
               : !scan(&load, reader, epoch, &digest, error))
         return false;
     yolo_resident_identify(resident, &digest, home.store);
     yolo_images_admit(cache, image, g_steal_pointer(&resident), g_steal_fd(&memory));
-    return true;
+    yolo_pinning_renew(cache, image, evict_one);
+    return !image->pinned || image->placing->pin_summary.shortfall != YOLO_PINS_NO_RAM ||
+           fail_for_room(image,
+                         MIN(certain, image->placing->pin_summary.file_bytes / YOLO_BLOCK_SIZE),
+                         error);
 }
 
 static bool
@@ -194,9 +199,11 @@ refuse(YoloCache *cache, YoloImageRecord *image, GError *why, GError **error)
 }
 
 static bool
-is_loaded(const YoloCache *cache, const YoloImageRecord *image)
+is_loaded(YoloCache *cache, const YoloImageRecord *image)
 {
-    return image->resident && !yolo_frames_have_failed(image->resident->frames) &&
+    return image->resident &&
+           image->pinned == yolo_pinning_is_chosen(cache, image->placing->targets) &&
+           !yolo_frames_have_failed(image->resident->frames) &&
            yolo_images_is_current(cache, image);
 }
 
@@ -211,6 +218,15 @@ yolo_loader_open(YoloCache *cache, YoloImageRecord *image, YoloRoom room, GError
         image->suspect |= yolo_frames_have_failed(image->resident->frames);
     yolo_images_unload(cache, image, YOLO_IMAGE_LOADING, "");
     return open_image(cache, image, room, &why) || refuse(cache, image, why, error);
+}
+
+void
+yolo_loader_pin(YoloCache *cache, YoloImageRecord *image)
+{
+    if (!yolo_pinning_is_due(image))
+        return;
+    image->evict_before = image->resident->usage->wanted_at;
+    yolo_pinning_renew(cache, image, evict_one);
 }
 
 bool

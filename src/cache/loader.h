@@ -18,6 +18,9 @@ typedef struct {
  */
 bool yolo_loader_open(YoloCache *cache, YoloImageRecord *image, YoloRoom room, GError **error);
 
+/* Renews the pins of an opened image if that is due. Images that were wanted earlier make room. */
+void yolo_loader_pin(YoloCache *cache, YoloImageRecord *image);
+
 /* Whether it has room in RAM beside all that are opened, even if it shares no block with them. */
 bool yolo_loader_is_sure_to_fit(YoloCache *cache, YoloImageRecord *image);
 

@@ -1,16 +1,10 @@
 /* The metadata of layers that is kept in RAM. */
 #include "cache/layers_private.h"
 
-#include "base/descriptors.h"
 #include "base/io.h"
 #include "base/lock.h"
 
 #include <string.h>
-
-/* Each takes some of the mappings that a process may have. */
-enum {
-    MAX_HOLDS = 1024
-};
 
 /* Needs the lock. */
 static GHashTable *
@@ -106,24 +100,6 @@ warm_or_rehearse(const Warming *warming, uint32_t root, const char *name)
     }
 }
 
-static void
-hold_or_rehearse(const Warming *warming, uint32_t root)
-{
-    YoloLayers *layers = warming->layers;
-    YoloLayer *layer = yolo_table_get(layers->table, warming->ids[root]);
-    const char *top = warming->roots[root];
-    unsigned most = MIN(yolo_descriptors_limit() / 4 / YOLO_HOLD_DESCRIPTORS, MAX_HOLDS);
-
-    if (!top || !*top || g_hash_table_contains(layers->holds, layer))
-        return;
-    if (layer && !layers->top)
-        layers->top = yolo_hold_top(layers->source_fd);
-    if (layer && g_hash_table_size(layers->holds) < most)
-        g_hash_table_insert(layers->holds, layer, yolo_hold_new(layers->source_fd, top));
-    else if (warming->rehearsed)
-        yolo_hold_free(yolo_hold_new(layers->source_fd, top));
-}
-
 void
 yolo_layers_warm(YoloLayers *layers, YoloServed *served, const YoloImageIndex *index,
                  const char *const *roots, bool rehearse)
@@ -136,7 +112,6 @@ yolo_layers_warm(YoloLayers *layers, YoloServed *served, const YoloImageIndex *i
     for (uint32_t root = 0; root <= index->layer_count; root++) {
         ids[root] = roots[root] ? yolo_layers_recall(layers, roots[root]) : 0;
         warm_or_rehearse(&warming, root, "");
-        hold_or_rehearse(&warming, root);
     }
     for (uint32_t i = 0; i < index->file_count; i++)
         warm_or_rehearse(&warming, index->files[i].root, index->files[i].path);
@@ -167,9 +142,6 @@ yolo_layers_refresh(YoloLayers *layers, YoloServed *served)
 
         for (guint i = 0; i < paths->len; i++)
             read_entry(layers, served, layer, paths->pdata[i]);
-        if (g_hash_table_contains(layers->holds, layer))
-            g_hash_table_insert(layers->holds, layer,
-                                yolo_hold_new(layers->source_fd, layer->path));
     }
 }
 
@@ -182,10 +154,7 @@ is_not_among(void *layer, void *value G_GNUC_UNUSED, void *paths)
 void
 yolo_layers_keep_only(YoloLayers *layers, GHashTable *paths)
 {
-    g_hash_table_foreach_remove(layers->holds, is_not_among, paths);
-    if (g_hash_table_size(layers->holds) == 0)
-        g_clear_pointer(&layers->top, yolo_hold_free);
-
     YOLO_LOCK_SCOPE(&layers->lock);
+
     g_hash_table_foreach_remove(layers->entries, is_not_among, paths);
 }

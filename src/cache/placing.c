@@ -187,6 +187,7 @@ yolo_placing_apply(YoloCache *cache, YoloImageRecord *image)
     if (targets->layer_count > 0)
         yolo_served_set_tops(cache->served, resident, image->placing->keys);
     image->placing->rehearsed = false;
+    image->placing->pinned_at = 0;
 }
 
 static void
@@ -297,7 +298,7 @@ yolo_placing_warm(YoloCache *cache, const YoloImageRecord *image)
     const YoloTargets *targets = image->placing->targets;
     g_autofree const char **roots = g_new(const char *, targets->layer_count + 1);
 
-    for (uint32_t row = 0; row < YOLO_MAX_PLACES; row++) {
+    for (uint32_t row = 0; row < YOLO_MAX_PLACES && !image->pinned; row++) {
         bool any = row == 0;
 
         roots[0] = row == 0 ? "" : NULL;

@@ -25,6 +25,7 @@ struct YoloPool {
     bool locked;
     atomic_bool populated;
     atomic_uint used;
+    atomic_uint set_aside;
 
     pthread_mutex_t lock;
     uint32_t *references;
@@ -195,7 +196,7 @@ yolo_pool_put(YoloPool *pool, const uint8_t *block)
     if (!twin || memcmp(yolo_pool_block(pool, slot), block, YOLO_BLOCK_SIZE) != 0) {
         while (pool->first_free < pool->limit && pool->references[pool->first_free] > 0)
             pool->first_free++;
-        if (pool->first_free == pool->limit)
+        if (yolo_pool_used(pool) >= pool->limit - FIRST_SLOT)
             return YOLO_NO_SLOT;
         slot = pool->first_free;
         memcpy((void *)yolo_pool_block(pool, slot), block, YOLO_BLOCK_SIZE);
@@ -246,7 +247,19 @@ yolo_pool_zeros(const YoloPool *pool)
 uint32_t
 yolo_pool_used(const YoloPool *pool)
 {
+    return pool->used + pool->set_aside;
+}
+
+uint32_t
+yolo_pool_blocks(const YoloPool *pool)
+{
     return pool->used;
+}
+
+void
+yolo_pool_set_aside(YoloPool *pool, uint64_t blocks)
+{
+    pool->set_aside = (uint32_t)blocks;
 }
 
 bool

@@ -111,6 +111,7 @@ resident_new(const YoloResidentHome *home, const void *index_bytes, size_t index
     resident->name = g_strdup(home->name);
     resident->pool = home->pool;
     resident->on_ssd = home->on_ssd;
+    resident->pinned = home->pinned;
     resident->frames = yolo_frames_new(path, &home->file, home->on_ssd, home->readers);
     resident->index = index;
     resident->by_path = g_hash_table_new(g_str_hash, g_str_equal);

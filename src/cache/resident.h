@@ -63,6 +63,7 @@ struct YoloResident {
     bool missed_a_file;  /* the binder has found a path gone */
 
     bool on_ssd;
+    bool pinned; /* so its layers' files are not bound, and any others are served from the store */
     YoloPool *pool;
     _Atomic uint32_t *slots; /* one per stored block; they are filled in order */
     YoloFrames *frames;
@@ -80,6 +81,7 @@ typedef struct {
     YoloPool *pool;
     bool on_ssd;
     YoloFrameReaders *readers;
+    bool pinned;
 } YoloResidentHome;
 
 /* An image with no block in RAM yet, and no digest. `*fd` names the memory. */

@@ -1,7 +1,7 @@
 #include "cache/survey.h"
 
 #include "base/io.h"
-#include "cache/listing.h"
+#include "base/listing.h"
 #include "cache/placing.h"
 
 #include <string.h>

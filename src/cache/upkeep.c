@@ -7,6 +7,7 @@
 #include "cache/digests.h"
 #include "cache/learnt.h"
 #include "cache/loader.h"
+#include "cache/pinning.h"
 #include "cache/placing.h"
 #include "cache/survey.h"
 
@@ -272,16 +273,24 @@ poll_image(YoloCache *cache, YoloImageRecord *image, bool layers_added, bool lay
         return;
     yolo_frames_rest(resident->frames, FRAMES_IDLE_US);
 
+    if (image->placing->pins && !yolo_pin_set_is_current(image->placing->pins)) {
+        image->placing->pinned_at = 0;
+        layers_lost = true;
+    }
+
     bool lost = layers_lost && yolo_placing_lost_a_layer(cache, image);
     if (layers_lost || resident->missed_a_file)
         yolo_placing_review(cache, image);
     resident->missed_a_file = false;
     if (lost)
         yolo_images_unload(cache, image, YOLO_IMAGE_RESTING, "one of its layers was removed");
-    else if (resident->on_ssd && yolo_frames_have_failed(resident->frames))
+    else if ((resident->on_ssd && yolo_frames_have_failed(resident->frames)) ||
+             (image->pinned && !yolo_pinning_is_chosen(cache, image->placing->targets)))
         open_and_bind(cache, image, (YoloRoom){0}, NULL);
     else if (layers_added)
         yolo_placing_warm(cache, image);
+    if (image->resident)
+        yolo_loader_pin(cache, image);
 }
 
 static void

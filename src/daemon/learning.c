@@ -16,15 +16,21 @@ enum {
 
     /* An image is learnt again when a boot misses more than this share of its size. */
     TOLERATED_PERCENT = 5,
+
+    /* Under layers=fuse, this many starts are then recorded, to meet the command that missed. */
+    RETRIES = 4,
+
+    /* Between two saves of container images, the thread rests this many times as long. */
+    REST_FACTOR = 4,
 };
 
-/* A container image that has been started. */
+/* A container image that has been started on FUSE. */
 typedef struct {
     GArray *layers;         /* ids */
     int64_t until;          /* the end of the start that is being watched, or 0 */
     YoloRecorder *recorder; /* if that start is being recorded */
     uint64_t missed_before; /* by its layers, if it is not */
-    bool outdated;          /* so the next start is recorded */
+    unsigned retries;       /* starts yet to be recorded */
     int64_t outdated_at;
 } Container;
 
@@ -32,9 +38,11 @@ struct YoloLearning {
     YoloWorker *worker;
     GHashTable
         *saved_at; /* a file's path to the int64_t time of its last image; the thread's own */
+    int64_t rests_until;
 
     pthread_mutex_t lock;   /* guards what follows */
     GHashTable *containers; /* by the path of the top layer */
+    GHashTable *starts;     /* likewise, the YoloTrace of starts that are yet to be saved */
     unsigned saving;
 };
 
@@ -60,12 +68,12 @@ is_tolerable(uint64_t missed, uint64_t bytes)
 }
 
 static void
-save(YoloLearning *learning, const char *path, YoloTrace *trace)
+save(YoloLearning *learning, const char *path, YoloTrace *trace, uint32_t max_blocks)
 {
     YoloWorker *worker = learning->worker;
     g_autofree char *name = yolo_cache_learnt_name(worker->cache, path);
     g_autoptr(GPtrArray) notes = g_ptr_array_new_with_free_func(g_free);
-    g_autoptr(YoloTrace) cut = yolo_trace_head(trace, worker->state->fs.learn_blocks);
+    g_autoptr(YoloTrace) cut = yolo_trace_head(trace, max_blocks);
     g_autoptr(GError) error = NULL;
     YoloSaved saved;
 
@@ -79,7 +87,7 @@ save(YoloLearning *learning, const char *path, YoloTrace *trace)
     }
 
     g_autofree char *size = yolo_size_format(saved.bytes);
-    bool whole = yolo_trace_block_count(cut) < worker->state->fs.learn_blocks;
+    bool whole = yolo_trace_block_count(cut) < max_blocks;
     g_message("learnt %s of %s%s, as boot image %s", size, path,
               whole ? "" : ", which is all that learn_max allows", name);
     for (guint i = 0; i < notes->len; i++)
@@ -137,7 +145,8 @@ consider_boot(YoloLearning *learning, const YoloBoot *boot)
         (!replaces && earlier / YOLO_BLOCK_SIZE >= learning->worker->state->fs.learn_blocks) ||
         !is_quiet(learning->worker, boot->path))
         return;
-    save(learning, boot->path, replaces ? boot->trace : joined);
+    save(learning, boot->path, replaces ? boot->trace : joined,
+         learning->worker->state->fs.learn_blocks);
 
     int64_t now = g_get_monotonic_time();
     g_hash_table_insert(learning->saved_at, g_strdup(boot->path), g_memdup2(&now, sizeof now));
@@ -167,19 +176,19 @@ yolo_learning_note_start(YoloLearning *learning, const char *const *paths, const
         g_hash_table_insert(learning->containers, g_strdup(paths[0]), container);
     }
     if (container->until)
-        return 0;
+        return container->recorder ? yolo_recorder_alias(container->recorder) : 0;
     container->until = g_get_monotonic_time() + worker->state->fs.learn_time;
     g_array_set_size(container->layers, 0);
     g_array_append_vals(container->layers, ids, g_strv_length((char **)paths));
     container->missed_before = missed_by(learning, container);
-    if (!container->outdated && yolo_cache_known_bytes(worker->cache, paths[0]) > 0)
+    if (container->retries == 0 && yolo_cache_known_bytes(worker->cache, paths[0]) > 0)
         return 0;
-    container->outdated = false;
+    container->retries -= container->retries > 0;
     container->recorder = yolo_recorder_start_for_layers(worker->fs, paths);
     return yolo_recorder_alias(container->recorder);
 }
 
-/* Running containers miss too, which no image can mend; hence the limit of once an hour. */
+/* Running containers miss too, which no image can mend; so retries in vain stop it for an hour. */
 static void
 judge_start(YoloLearning *learning, const char *path, Container *container)
 {
@@ -190,13 +199,34 @@ judge_start(YoloLearning *learning, const char *path, Container *container)
         is_tolerable(missed - MIN(missed, container->missed_before),
                      yolo_cache_known_bytes(learning->worker->cache, path)))
         return;
-    container->outdated = true;
+    container->retries = RETRIES;
     container->outdated_at = now;
 }
 
-/* Ends the starts whose time is up, as far as the first that was recorded. */
-static YoloTrace *
-end_starts(YoloLearning *learning, char **top_layer)
+/* Needs the lock. */
+static void
+queue_start(YoloLearning *learning, const YoloTrace *trace)
+{
+    if (!trace || yolo_trace_block_count(trace) == 0)
+        return;
+
+    const char *top = yolo_trace_layer(trace, 0);
+    if (!g_hash_table_contains(learning->starts, top))
+        g_hash_table_insert(learning->starts, g_strdup(top), yolo_trace_new());
+    yolo_trace_merge(g_hash_table_lookup(learning->starts, top), trace, NULL);
+}
+
+void
+yolo_learning_add_start(YoloLearning *learning, const YoloTrace *trace)
+{
+    YOLO_LOCK_SCOPE(&learning->lock);
+
+    queue_start(learning, trace);
+}
+
+/* Ends the starts on FUSE whose time is up. */
+static void
+end_starts(YoloLearning *learning)
 {
     YOLO_LOCK_SCOPE(&learning->lock);
     YoloLayers *layers = yolo_cache_layers(learning->worker->cache);
@@ -209,32 +239,70 @@ end_starts(YoloLearning *learning, char **top_layer)
         if (g_get_monotonic_time() < container->until)
             continue;
         if (container->recorder) {
-            *top_layer = g_strdup(path);
-            learning->saving++;
-            return yolo_recorder_stop(g_steal_pointer(&container->recorder), NULL);
-        }
-        if (container->until)
+            g_autoptr(YoloTrace) trace =
+                yolo_recorder_stop(g_steal_pointer(&container->recorder), NULL);
+
+            queue_start(learning, trace);
+        } else if (container->until) {
             judge_start(learning, path, container);
+        }
         container->until = 0;
         if (!yolo_layers_is_current(layers, g_array_index(container->layers, uint64_t, 0)))
             g_hash_table_iter_remove(&each);
     }
-    return NULL;
+}
+
+static YoloTrace *
+take_start(YoloLearning *learning)
+{
+    YOLO_LOCK_SCOPE(&learning->lock);
+    GHashTableIter each;
+    void *top;
+    void *trace;
+
+    g_hash_table_iter_init(&each, learning->starts);
+    if (!g_hash_table_iter_next(&each, &top, &trace))
+        return NULL;
+    g_hash_table_iter_steal(&each);
+    g_free(top);
+    learning->saving++;
+    return trace;
+}
+
+static void
+note_growth(YoloLearning *learning, const char *top)
+{
+    YOLO_LOCK_SCOPE(&learning->lock);
+    Container *container = g_hash_table_lookup(learning->containers, top);
+
+    if (container) {
+        container->retries = 0;
+        container->outdated_at = 0;
+    }
 }
 
 /* Starts with other commands read other files, so a start adds to what was learnt before. */
 static void
-consider_starts(YoloLearning *learning)
+consider_start(YoloLearning *learning)
 {
-    g_autofree char *path = NULL;
-    g_autoptr(YoloTrace) trace = end_starts(learning, &path);
+    int64_t began = g_get_monotonic_time();
+    g_autoptr(YoloTrace) trace = began < learning->rests_until ? NULL : take_start(learning);
 
-    if (!trace || yolo_trace_block_count(trace) == 0)
+    if (!trace)
         return;
 
-    g_autoptr(YoloTrace) earlier = earlier_trace(learning->worker->cache, path);
-    if (yolo_trace_merge(trace, earlier, NULL))
-        save(learning, path, trace);
+    const char *top = yolo_trace_layer(trace, 0);
+    uint32_t max_blocks = learning->worker->state->fs.learn_start_blocks;
+    g_autoptr(YoloTrace) joined = earlier_trace(learning->worker->cache, top);
+    uint32_t blocks = yolo_trace_block_count(joined);
+    uint32_t names = yolo_trace_file_count(joined);
+    if (blocks >= max_blocks || !yolo_trace_merge(joined, trace, NULL) ||
+        (yolo_trace_block_count(joined) == blocks && yolo_trace_file_count(joined) == names))
+        return;
+    save(learning, top, joined, max_blocks);
+    if (yolo_trace_block_count(joined) > blocks)
+        note_growth(learning, top);
+    learning->rests_until = began + (g_get_monotonic_time() - began) * (REST_FACTOR + 1);
 }
 
 static GPtrArray *
@@ -257,7 +325,8 @@ run(void *data)
 
         for (guint i = 0; i < boots->len; i++)
             consider_boot(learning, boots->pdata[i]);
-        consider_starts(learning);
+        end_starts(learning);
+        consider_start(learning);
         g_usleep(TICK_US);
     }
     return NULL;
@@ -271,6 +340,8 @@ yolo_learning_start(YoloWorker *worker)
     learning->worker = worker;
     learning->saved_at = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
     learning->containers = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, container_free);
+    learning->starts =
+        g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)yolo_trace_free);
     pthread_mutex_init(&learning->lock, NULL);
     yolo_thread_start("learning", run, learning);
     return learning;
@@ -280,7 +351,8 @@ unsigned
 yolo_learning_count(YoloLearning *learning)
 {
     YOLO_LOCK_SCOPE(&learning->lock);
-    unsigned count = learning->saving + yolo_watches_count(learning->worker->fs);
+    unsigned count = learning->saving + g_hash_table_size(learning->starts) +
+                     yolo_watches_count(learning->worker->fs);
     GHashTableIter each;
 
     g_hash_table_iter_init(&each, learning->containers);

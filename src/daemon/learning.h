@@ -10,11 +10,14 @@
 YoloLearning *yolo_learning_start(YoloWorker *worker);
 
 /*
- * Notes a container's start on these layers, uppermost first. Returns the alias that it is
- * recorded under, or 0.
+ * Notes a container's start on these layers through FUSE, uppermost first. Returns the alias that
+ * it is recorded under, or 0.
  */
 uint32_t yolo_learning_note_start(YoloLearning *learning, const char *const *paths,
                                   const uint64_t *ids);
+
+/* Has a start that was recorded on native layers added to its top layer's image. */
+void yolo_learning_add_start(YoloLearning *learning, const YoloTrace *trace);
 
 /* The boots and starts that are being recorded or saved. */
 unsigned yolo_learning_count(YoloLearning *learning);

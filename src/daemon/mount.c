@@ -223,6 +223,8 @@ yolo_mount(const YoloOptions *options, GError **error)
     state->fs.allow_root = options->allow_root;
     state->fs.immutable = options->cache.immutable;
     state->fs.learn_time = options->cache.learn ? options->learn_time : 0;
+    state->start_time = options->learn_time;
+    state->fs.learn_start_blocks = (uint32_t)(options->learn_start_max / YOLO_BLOCK_SIZE);
     state->fs.learn_blocks = (uint32_t)(options->learn_max / YOLO_BLOCK_SIZE);
     if (yolo_socket_listen(&state->listener, lock, state->fs.mount_device,
                            options->cache.fuse_layers, error))

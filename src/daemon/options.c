@@ -15,6 +15,7 @@
 #define USAGE "yolofs SOURCE MOUNTPOINT [-f] [-o OPTION,...]"
 
 #define DEFAULT_LEARN_MAX (UINT64_C(256) << 20)
+#define DEFAULT_LEARN_START_MAX (UINT64_C(2) << 30)
 #define DEFAULT_STORE_MAX (UINT64_C(10) << 30)
 
 enum {
@@ -38,7 +39,8 @@ static const char help[] =
     "  -o immutable           SOURCE is one read-only layer, whose metadata is served too\n"
     "  -o learn               record unknown images on their first boot\n"
     "  -o learn_time=SECONDS  for this long (default: 120)\n"
-    "  -o learn_max=SIZE      up to this much (default: 256M, or a quarter of ram_max if less)\n"
+    "  -o learn_max=SIZE      up to this much (default: 256M of a disk and 2G of a container\n"
+    "                         image, or a quarter of ram_max if less)\n"
     "  -o store_max=SIZE      delete learnt images beyond this (default: 10G)\n"
     "  -o nopassthrough       never have the kernel read and write the source's files itself\n"
     "  -o allow_other         let other users in; libvirt needs this\n"
@@ -233,6 +235,10 @@ settle_learning(YoloOptions *options, GError **error)
         return yolo_fail(error, "learn_max: a boot image holds at most 16 GiB");
     if (!options->learn_time)
         options->learn_time = (int64_t)DEFAULT_LEARN_SECONDS * G_USEC_PER_SEC;
+
+    /* A container image holds all of its commands, and one of those can be as large as PyTorch. */
+    options->learn_start_max =
+        options->learn_max ? options->learn_max : MIN(DEFAULT_LEARN_START_MAX, share);
     if (!options->learn_max)
         options->learn_max = MIN(DEFAULT_LEARN_MAX, share);
     if (!cache->store_max)

@@ -10,6 +10,7 @@ typedef struct {
     YoloCacheSettings cache;
     int64_t learn_time; /* in microseconds */
     uint64_t learn_max;
+    uint64_t learn_start_max; /* the same for a container image */
     bool foreground;
     bool read_only;
     bool allow_root;

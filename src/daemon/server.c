@@ -4,6 +4,7 @@
 #include "base/io.h"
 #include "cache/store.h"
 #include "control/message.h"
+#include "daemon/native_starts.h"
 #include "daemon/starts.h"
 #include "daemon/status.h"
 #include "daemon/upgrade.h"
@@ -23,7 +24,9 @@ typedef struct {
     char *name;
     bool append;
     YoloRecorder *recorder;
+    YoloNativeCapture *native; /* beside the recorder */
     YoloTrace *trace;
+    bool has_native_starts;
 } Connection;
 
 typedef struct {
@@ -52,6 +55,8 @@ start_capture(Connection *connection, const YoloRequest *request, Reply *reply, 
     connection->name = g_strdup(name);
     connection->append = request->on;
     connection->recorder = yolo_recorder_start(worker->fs, (const char *const *)request->paths);
+    if (worker->native)
+        connection->native = yolo_native_capture_start(worker->native, request->paths);
     g_variant_dict_insert(&reply->fields, "exact", "b",
                           yolo_recorder_is_exact(connection->recorder));
 
@@ -74,6 +79,8 @@ report_progress(Connection *connection, Reply *reply, GError **error)
         return yolo_fail(error, "nothing is being captured");
     if (!yolo_recorder_progress(connection->recorder, &files, &bytes, error))
         return false;
+    if (connection->native)
+        files += yolo_native_capture_file_count(connection->native);
     g_variant_dict_insert(&reply->fields, "files", "u", files);
     g_variant_dict_insert(&reply->fields, "bytes", "t", bytes);
     return true;
@@ -84,8 +91,17 @@ stop_capture(Connection *connection, GError **error)
 {
     if (!connection->recorder)
         return yolo_fail(error, "nothing is being captured");
-    connection->trace = yolo_recorder_stop(g_steal_pointer(&connection->recorder), error);
-    return connection->trace != NULL;
+
+    g_autoptr(YoloTrace) read = yolo_recorder_stop(g_steal_pointer(&connection->recorder), error);
+    g_autoptr(YoloTrace) started =
+        connection->native
+            ? yolo_native_capture_stop(g_steal_pointer(&connection->native), read ? error : NULL)
+            : yolo_trace_new();
+    if (!read || !started || !yolo_trace_merge(read, started, error))
+        return false;
+    connection->has_native_starts = yolo_trace_block_count(started) > 0;
+    connection->trace = g_steal_pointer(&read);
+    return true;
 }
 
 static bool
@@ -96,15 +112,18 @@ save_capture(Connection *connection, Reply *reply, GError **error)
     YoloSaved saved;
 
     if (!trace || yolo_trace_block_count(trace) == 0)
-        return yolo_fail(error,
-                         "nothing was read through the mount; have the command read its files "
-                         "under %s, or run its container with yolo-runc, and check any --path",
-                         worker->state->mountpoint);
+        return yolo_fail(
+            error,
+            "nothing was read through the mount, and no container started; have the command read "
+            "its files under %s, or start a container%s, and check any --path",
+            worker->state->mountpoint, worker->native ? "" : " with yolo-runc");
     if (!yolo_cache_save(worker->cache, connection->name, trace, connection->append, &saved,
                          reply->notes, error))
         return false;
 
     g_autofree char *path = yolo_store_path(worker->state->cache.store, connection->name);
+    if (connection->has_native_starts)
+        g_variant_dict_insert(&reply->fields, "exact", "b", FALSE);
     g_variant_dict_insert(&reply->fields, "path", "^ay", path);
     g_variant_dict_insert(&reply->fields, "files", "u", saved.files);
     g_variant_dict_insert(&reply->fields, "bytes", "t", saved.bytes);

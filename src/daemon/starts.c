@@ -49,6 +49,16 @@ path_in_source(const YoloWorker *worker, const char *path)
     return relative && yolo_trace_check_path(relative, NULL) ? relative : NULL;
 }
 
+void
+yolo_want_layers(YoloWorker *worker, const char *const *layers)
+{
+    YoloServed *served = yolo_cache_served(worker->cache);
+
+    for (const char *const *layer = layers; *layer; layer++)
+        yolo_served_notice(served, NULL, *layer, true);
+    yolo_served_notice_start(served, layers);
+}
+
 static uint32_t
 choose_alias(YoloWorker *worker, const char *const *layers, const uint64_t *ids)
 {
@@ -76,13 +86,12 @@ yolo_start_container(YoloWorker *worker, char *const *paths, bool small_numbers,
             continue;
         ids[found] =
             yolo_layers_start(yolo_cache_layers(worker->cache), layers[found], stale_before, error);
-        if (!ids[found])
+        if (!ids[found++])
             return false;
-        yolo_served_notice(yolo_cache_served(worker->cache), NULL, layers[found++], true);
     }
 
     if (found)
-        yolo_served_notice_start(yolo_cache_served(worker->cache), layers);
+        yolo_want_layers(worker, layers);
 
     uint32_t alias = found ? choose_alias(worker, layers, ids) : 0;
 

@@ -38,6 +38,7 @@ typedef struct {
     bool foreground;
     char oom_score[16]; /* the adjustment that the daemon was started with */
     YoloListener listener;
+    int64_t start_time; /* for how long a container's start is recorded, in microseconds */
 
     _Atomic int32_t keeper_pid;
     _Atomic int32_t next_binary_fd;

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "daemon/learning.h"
+#include "daemon/native_starts.h"
 #include "daemon/starts.h"
 
 #include <unistd.h>
@@ -62,6 +63,10 @@ describe_image(const YoloImageStatus *image)
     add_number(&object, "miss_bytes", image->miss_bytes);
     add(&object, "hit_ratio",
         read ? g_variant_new_double((double)image->hit_bytes / (double)read) : NULL);
+    add_number(&object, "pinned_bytes", image->pinned_bytes);
+    add_number(&object, "pinned_names", image->pinned_names);
+    add(&object, "last_start_miss_bytes",
+        image->start_miss_bytes < 0 ? NULL : g_variant_new_int64(image->start_miss_bytes));
     add(&object, "last_boot",
         image->booted_at ? g_variant_new_int64(image->booted_at / G_USEC_PER_SEC) : NULL);
     return g_variant_builder_end(&object);
@@ -114,11 +119,21 @@ bypass_reason(const YoloState *state)
     return state->fs.bypass ? "switched on by yoloctl bypass" : NULL;
 }
 
+/* In this order, since a start is handed from the first to the second. */
+static unsigned
+count_learning(YoloWorker *worker)
+{
+    unsigned count = worker->native ? yolo_native_starts_count(worker->native) : 0;
+
+    return count + (worker->learning ? yolo_learning_count(worker->learning) : 0);
+}
+
 GVariant *
 yolo_status(YoloWorker *worker)
 {
     const YoloState *state = worker->state;
     GVariantBuilder object = G_VARIANT_BUILDER_INIT(G_VARIANT_TYPE_VARDICT);
+    unsigned learning = count_learning(worker);
     YoloFsStatus fs = yolo_fs_status(worker->fs);
     bool protected = yolo_worker_is_protected(worker);
 
@@ -143,7 +158,7 @@ yolo_status(YoloWorker *worker)
     add_number(&object, "passthrough_handles", fs.passing);
     add_number(&object, "requests", fs.requests);
     add_number(&object, "captures", fs.captures);
-    add_number(&object, "learning", worker->learning ? yolo_learning_count(worker->learning) : 0);
+    add_number(&object, "learning", learning);
     add_containers(&object, worker);
     add_images(&object, worker, fs.locked);
     return g_variant_builder_end(&object);

@@ -4,6 +4,7 @@
 #include "daemon/keeper.h"
 #include "daemon/learning.h"
 #include "daemon/mount.h"
+#include "daemon/native_starts.h"
 #include "daemon/server.h"
 #include "daemon/upgrade.h"
 
@@ -88,6 +89,7 @@ start(YoloWorker *worker, GError **error)
         yolo_cache_start(worker->cache);
     if (state->cache.settings.learn)
         worker->learning = yolo_learning_start(worker);
+    worker->native = yolo_native_starts_new(worker);
     if (!yolo_thread_start("tidy", tidy, worker->fs) || !yolo_server_start(worker))
         return yolo_fail(error, "cannot start the worker's threads");
     state->has_served = true;

@@ -8,12 +8,14 @@
 #include <pthread.h>
 
 typedef struct YoloLearning YoloLearning;
+typedef struct YoloNativeStarts YoloNativeStarts;
 
 typedef struct {
     YoloState *state;
     YoloCache *cache;
     YoloFs *fs;
-    YoloLearning *learning; /* NULL without the option */
+    YoloLearning *learning;   /* NULL without the option */
+    YoloNativeStarts *native; /* NULL if none are noticed */
     atomic_bool upgrading;
 
     pthread_mutex_t lock; /* guards what follows, and the state's `last_bypass_reason` */

@@ -153,7 +153,7 @@ yolo_recorders_note_read(YoloFs *fs, const YoloNode *node, uint64_t offset, uint
     for (guint i = 0; i < fs->recorders->list->len; i++) {
         YoloRecorder *recorder = fs->recorders->list->pdata[i];
         bool full = recorder->learning &&
-                    yolo_trace_block_count(recorder->trace) >= fs->state->learn_blocks;
+                    yolo_trace_block_count(recorder->trace) >= fs->state->learn_start_blocks;
         uint32_t file = recorder->failure || full ? NOT_RECORDED : file_of(recorder, node);
 
         if (file != NOT_RECORDED)

@@ -21,8 +21,9 @@ typedef struct {
     uint32_t immutable;
     int64_t learn_time; /* in microseconds; 0 if nothing is learnt */
     uint32_t learn_blocks;
-    uint32_t passthrough; /* to be asked of the kernel */
-    uint64_t nonce;       /* random; tells this mount's layers from those of any other */
+    uint32_t learn_start_blocks; /* the same for a container image */
+    uint32_t passthrough;        /* to be asked of the kernel */
+    uint64_t nonce;              /* random; tells this mount's layers from those of any other */
     _Atomic uint32_t last_alias;
     _Atomic uint32_t bypass;
     uint32_t read_ahead_kb; /* to be restored when captures end, or 0 */

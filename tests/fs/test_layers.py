@@ -5,9 +5,9 @@ import json
 import os
 import shutil
 import stat
-from pathlib import Path
 
 import pytest
+from native import held_by, locked_bytes
 from overlays import Container
 from starts import assert_needs_no_source, capture_start, furnish, restart, start
 from volumes import ext4, source_on
@@ -265,12 +265,6 @@ def cold(disk, mounts, scratch):
     return mount, layer
 
 
-def held_by(mount):
-    """The paths that the worker has open or mapped."""
-    worker = Path(f"/proc/{mount.status()['worker_pid']}")
-    return run("ls", "-l", worker / "fd", check=False).stdout + (worker / "maps").read_text()
-
-
 @pytest.mark.page_cache
 def test_what_an_engine_asks_of_a_layer_itself_outlasts_the_kernels_caches(disk, cold):
     mount, layer = cold
@@ -300,9 +294,9 @@ def test_a_layers_unreadable_file_does_not_hold_up_a_load(disk, cold):
     disk.fail_reads(True)
     mount.load()
     disk.restore()
-    assert str(layer / "etc/group") not in held_by(mount)
+    assert locked_bytes(mount, layer / "etc/group") == 0
     mount.load()
-    assert str(layer / "etc/group") in held_by(mount)
+    assert locked_bytes(mount, layer / "etc/group") == BLOCK
 
 
 def test_what_is_mounted_in_a_layer_is_not_kept_busy(disk, cold):

@@ -96,7 +96,7 @@ def test_a_bundle_that_it_cannot_use_is_left_to_the_runtime(scratch, runtime, co
 
 @pytest.mark.plain
 def test_the_runtime_still_runs_if_the_remounting_is_killed(scratch, runtime):
-    fault = ["--trace-path=./config.json", "--inject=openat:signal=KILL", "--output=/dev/null"]
+    fault = ["--trace=close_range", "--inject=close_range:signal=KILL", "--output=/dev/null"]
     command = [YOLO_RUNC, f"--yolo-runtime={runtime}", "--log=log", "create", "id"]
     result = run("strace", "--follow-forks", *fault, *command, cwd=scratch, check=False)
     assert result.returncode == 7

@@ -1,5 +1,5 @@
 /* Forms of the mount table that depend on the kernel and its security module. */
-#include "yolo-remount/options.h"
+#include "layers/overlay_options.h"
 
 static void
 check(const char *shown, const char *expected, bool is_volatile)
@@ -10,12 +10,12 @@ check(const char *shown, const char *expected, bool is_volatile)
     YoloMountEntry *entry = table->pdata[0];
     YoloOverlayOptions options = {0};
 
-    yolo_options_parse(&options, entry, entry->options);
+    yolo_overlay_options_parse(&options, entry, entry->options);
 
-    g_autofree char *text = yolo_options_format(&options, options.lower, false);
+    g_autofree char *text = yolo_overlay_options_format(&options, options.lower, false);
     g_assert_cmpstr(text, ==, expected);
     g_assert_cmpint(options.is_volatile, ==, is_volatile);
-    yolo_options_clear(&options);
+    yolo_overlay_options_clear(&options);
 }
 
 static void

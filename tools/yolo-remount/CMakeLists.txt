@@ -1,10 +1,7 @@
-add_library(yolo-overlay-options STATIC options.c)
-target_include_directories(yolo-overlay-options INTERFACE ${PROJECT_SOURCE_DIR}/tools)
-target_link_libraries(yolo-overlay-options PUBLIC yolo-control)
-
 # json-glib would bring GObject and GIO, whose start takes longer than a remount.
 pkg_check_modules(JSON_C REQUIRED IMPORTED_TARGET GLOBAL json-c)
 add_library(yolo-remounting STATIC daemon.c listing.c mounter.c overlay.c record.c remount.c swap.c)
+target_include_directories(yolo-remounting INTERFACE ${PROJECT_SOURCE_DIR}/tools)
 target_link_libraries(yolo-remounting PUBLIC yolo-overlay-options PkgConfig::JSON_C)
 
 add_executable(yolo-remount main.c)

@@ -4,6 +4,7 @@
 #include "base/io.h"
 #include "control/client.h"
 #include "control/socket.h"
+#include "layers/lowerdirs.h"
 
 #include <errno.h>
 
@@ -80,13 +81,6 @@ ask(YoloDaemon *daemon, const YoloRequest *request, GError **error)
     }
 }
 
-/* Docker makes this layer for one container, so no boot image could hold it. */
-static bool
-is_dockers_init(const char *layer)
-{
-    return g_str_has_suffix(layer, "-init/diff");
-}
-
 static GStrv
 read_reply(const YoloDaemon *daemon, GVariant *reply, const YoloOverlay *overlay, guint skipped,
            GError **error)
@@ -121,7 +115,7 @@ GStrv
 yolo_daemon_start(YoloDaemon *daemon, YoloOverlay *overlay, GError **error)
 {
     GStrv layers = overlay->layers;
-    guint skipped = is_dockers_init(layers[0]);
+    guint skipped = yolo_layer_is_dockers_init(layers[0]);
     YoloRequest request = {
         .verb = YOLO_VERB_START, .paths = layers + skipped, .on = !overlay->options.wants_xino};
     g_autoptr(GVariant) reply = NULL;

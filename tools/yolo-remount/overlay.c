@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/io.h"
+#include "layers/lowerdirs.h"
 #include "listing.h"
 #include "record.h"
 
@@ -49,7 +50,7 @@ yolo_overlay_find(GPtrArray *table, const char *path, GError **error)
         yolo_fail(error, "%s is on yolofs already, with no record of its layers; unmount it", path);
         return NULL;
     }
-    yolo_options_parse(&overlay->options, entry, overlay->words);
+    yolo_overlay_options_parse(&overlay->options, entry, overlay->words);
     if (overlay->options.lower[0] && !overlay->options.upper == !overlay->options.work)
         return g_steal_pointer(&overlay);
     yolo_fail(error, "the mount table does not show the directories of %s", path);
@@ -59,7 +60,7 @@ yolo_overlay_find(GPtrArray *table, const char *path, GError **error)
 void
 yolo_overlay_free(YoloOverlay *overlay)
 {
-    yolo_options_clear(&overlay->options);
+    yolo_overlay_options_clear(&overlay->options);
     g_strfreev(overlay->words);
     g_free(overlay->base);
     g_strfreev(overlay->layers);
@@ -67,61 +68,13 @@ yolo_overlay_free(YoloOverlay *overlay)
     g_free(overlay);
 }
 
-static char *
-path_from(const char *base, const char *path)
-{
-    return g_path_is_absolute(path) ? g_strdup(path) : g_build_filename(base, path, NULL);
-}
-
-static const char *
-first_relative(const YoloOverlayOptions *options)
-{
-    for (char **path = options->lower; *path; path++) {
-        if (!g_path_is_absolute(*path))
-            return *path;
-    }
-    if (options->upper && !g_path_is_absolute(options->upper))
-        return options->upper;
-    return options->work && !g_path_is_absolute(options->work) ? options->work : NULL;
-}
-
-/*
- * The kernel does not keep the directory that an engine mounted from. Docker's and Podman's is
- * above the mountpoint, and containerd's is above the upperdir.
- */
-static char *
-find_base(const YoloOverlay *overlay, GError **error)
-{
-    const char *relative = first_relative(&overlay->options);
-    const char *upper = overlay->options.upper;
-    g_autofree char *directory =
-        g_strdup(upper && g_path_is_absolute(upper) ? upper : overlay->entry->path);
-    g_autofree char *found = NULL;
-    guint count = 0;
-
-    if (!relative)
-        return g_strdup("/");
-    while (!g_str_equal(directory, "/")) {
-        g_autofree char *child = g_steal_pointer(&directory);
-
-        directory = g_path_get_dirname(child);
-
-        g_autofree char *path = path_from(directory, relative);
-        if (g_file_test(path, G_FILE_TEST_IS_DIR) && count++ == 0)
-            found = g_strdup(directory);
-    }
-    if (count == 1)
-        return g_steal_pointer(&found);
-    yolo_fail(error, "cannot tell which directory is the overlay's \"%s\"", relative);
-    return NULL;
-}
-
 static bool
 make_absolute(const char *base, char **path, GError **error)
 {
     g_autofree char *given = *path;
 
-    *path = given ? path_from(base, given) : NULL;
+    *path =
+        given && !g_path_is_absolute(given) ? g_build_filename(base, given, NULL) : g_strdup(given);
     return !given || g_file_test(*path, G_FILE_TEST_IS_DIR) ||
            yolo_fail(error, "the overlay's directory %s is gone", *path);
 }
@@ -130,22 +83,11 @@ bool
 yolo_overlay_resolve(YoloOverlay *overlay, GError **error)
 {
     YoloOverlayOptions *options = &overlay->options;
-    g_auto(GStrv) layers = g_new0(char *, g_strv_length(options->lower) + 1);
 
-    if (g_strv_contains((const char *const *)options->lower, ""))
-        return yolo_fail(error, "the overlay has data-only layers");
-    if (!(overlay->base = find_base(overlay, error)) ||
-        !make_absolute(overlay->base, &options->upper, error) ||
-        !make_absolute(overlay->base, &options->work, error))
-        return false;
-    for (size_t i = 0; options->lower[i]; i++) {
-        g_autofree char *path = path_from(overlay->base, options->lower[i]);
-
-        if (!(layers[i] = yolo_resolve(path)))
-            return yolo_fail_errno(error, "cannot find the layer %s", path);
-    }
-    overlay->layers = g_steal_pointer(&layers);
-    return true;
+    return (overlay->base = yolo_lowerdirs_base(options, overlay->entry->path, error)) &&
+           make_absolute(overlay->base, &options->upper, error) &&
+           make_absolute(overlay->base, &options->work, error) &&
+           (overlay->layers = yolo_lowerdirs_resolve(options->lower, overlay->base, error));
 }
 
 static bool
@@ -154,7 +96,6 @@ check_options(const YoloOverlay *overlay, GError **error)
     /* The first two record the lower files' handles, which differ through yolofs. */
     static const char *const unsuited[] = {"index=on", "nfs_export=on", "verity=", "datadir+="};
     const char *const *others = (const char *const *)overlay->options.others;
-    g_autofree char *index = NULL;
 
     for (const char *const *option = others; *option; option++) {
         for (size_t i = 0; i < G_N_ELEMENTS(unsuited); i++) {
@@ -163,10 +104,7 @@ check_options(const YoloOverlay *overlay, GError **error)
         }
     }
 
-    /* The table leaves out an option that has its default value. */
-    if (overlay->options.upper && !g_strv_contains(others, "index=off") &&
-        g_file_get_contents("/sys/module/overlay/parameters/index", &index, NULL, NULL) &&
-        *index == 'Y')
+    if (yolo_overlay_options_have_index(&overlay->options))
         return yolo_fail(error, "overlays have index=on by default here; mount with index=off");
     if (g_strv_contains((const char *const *)overlay->entry->mount_options, "idmapped"))
         return yolo_fail(error, "the overlay is an idmapped mount");
@@ -263,7 +201,7 @@ yolo_overlay_mount_served(const YoloOverlay *overlay, const int *layers, const c
 {
     g_auto(GStrv) names = name_descriptors(overlay, SERVED_PREFIX, layers);
     g_autofree char *text =
-        yolo_options_format(&overlay->options, names, overlay->options.wants_xino);
+        yolo_overlay_options_format(&overlay->options, names, overlay->options.wants_xino);
 
     return mount_with(overlay, "/proc/self", text, target, error);
 }
@@ -271,7 +209,8 @@ yolo_overlay_mount_served(const YoloOverlay *overlay, const int *layers, const c
 bool
 yolo_overlay_mount_native(const YoloOverlay *overlay, const char *target, GError **error)
 {
-    g_autofree char *text = yolo_options_format(&overlay->options, overlay->options.lower, false);
+    g_autofree char *text =
+        yolo_overlay_options_format(&overlay->options, overlay->options.lower, false);
 
     if (text)
         return mount_with(overlay, overlay->base, text, target, error);
@@ -283,7 +222,7 @@ yolo_overlay_mount_native(const YoloOverlay *overlay, const char *target, GError
         layers[i] = open(overlay->layers[i], O_PATH | O_CLOEXEC);
 
     g_auto(GStrv) names = name_descriptors(overlay, "", layers);
-    text = yolo_options_format(&overlay->options, names, false);
+    text = yolo_overlay_options_format(&overlay->options, names, false);
 
     bool mounted = mount_with(overlay, "/proc/self/fd", text, target, error);
     for (guint i = 0; i < count; i++)

@@ -1,7 +1,7 @@
 /* A mounted overlay: what it is made of, whether it can be replaced, and mounting its like. */
 #pragma once
 
-#include "options.h"
+#include "layers/overlay_options.h"
 
 typedef struct {
     const YoloMountEntry *entry; /* in the caller's table */

@@ -12,7 +12,7 @@ if(NOT YOLO_STATIC_RUNC OR NOT YOLO_HAS_STATIC_LIBRARIES OR YOLO_SANITIZE)
 endif()
 
 # Named as targets, these would bring their shared libraries along.
-set(parts yolo-remounting yolo-overlay-options yolo-control yolo-cache yolo-image yolo-trace
+set(parts yolo-remounting yolo-overlay-options yolo-control yolo-cache yolo-pins yolo-image yolo-trace
           yolo-base)
 add_dependencies(yolo-runc ${parts})
 set_target_properties(yolo-runc ${parts} PROPERTIES POSITION_INDEPENDENT_CODE ON)

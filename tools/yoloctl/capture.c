@@ -145,7 +145,7 @@ record(Capture *capture, GError **error)
 }
 
 static bool
-save(const Capture *capture, double seconds, bool exact, GError **error)
+save(const Capture *capture, double seconds, gboolean exact, GError **error)
 {
     yolo_progress_show("saving the boot image");
 
@@ -156,6 +156,7 @@ save(const Capture *capture, double seconds, bool exact, GError **error)
 
     const char *path = "";
     guint64 file_bytes = 0;
+    g_variant_lookup(saved, "exact", "b", &exact);
     g_variant_lookup(saved, "path", "^&ay", &path);
     g_variant_lookup(saved, "file_bytes", "t", &file_bytes);
 

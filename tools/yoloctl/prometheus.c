@@ -15,8 +15,8 @@ static const Metric mount_metrics[] = {
     {"miss_bytes", "miss_bytes_total", "Bytes read from the source for readers."},
     {"metadata_hits", "metadata_hits_total", "Metadata requests in layers answered from RAM."},
     {"metadata_misses", "metadata_misses_total", "Metadata requests in layers sent to the source."},
-    {"starts_served", "starts_served_total", "Container starts that went through the mount."},
-    {"starts_bypassed", "starts_bypassed_total", "Container starts that went past the mount."},
+    {"starts_served", "starts_served_total", "Container starts that were recorded or served."},
+    {"starts_bypassed", "starts_bypassed_total", "Container starts that could not be."},
     {"comparisons", "comparisons_total", "Files compared with boot images."},
     {"compared_bytes", "compared_bytes_total", "Bytes read from the source for comparisons."},
     {"restarts", "restarts_total", "Workers that died and were replaced."},
@@ -48,6 +48,9 @@ static const Metric image_metrics[] = {
     {"bytes", "image_bytes", "The size of its recorded blocks."},
     {"bound_bytes", "image_bound_bytes", "The size of the blocks that it serves."},
     {"ram_bytes", "image_ram_bytes", "Its block data in RAM."},
+    {"pinned_bytes", "image_pinned_bytes", "What it has locked in the page cache."},
+    {"pinned_names", "image_pinned_names", "Names of its layers that it keeps cached."},
+    {"last_start_miss_bytes", "image_last_start_miss_bytes", "What its last start used unpinned."},
     {"file_bytes", "image_file_bytes", "Its size in the store."},
 };
 

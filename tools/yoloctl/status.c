@@ -34,6 +34,18 @@ last_boot(JsonObject *image)
 }
 
 static void
+print_pins(JsonObject *image)
+{
+    g_autofree char *pinned = size(image, "pinned_bytes");
+    g_autofree char *missed = size(image, "last_start_miss_bytes");
+
+    printf("  pinned: %s and %lld names", pinned, yolo_json_number(image, "pinned_names"));
+    if (!json_object_get_null_member(image, "last_start_miss_bytes"))
+        printf("; its last start missed %s", missed);
+    putchar('\n');
+}
+
+static void
 print_images(JsonArray *images)
 {
     int width = 4;
@@ -58,6 +70,8 @@ print_images(JsonArray *images)
         printf("%-*s  %-8s  %6lld  %10s  %10s  %10s  %6s  %s\n", width,
                yolo_json_text(image, "name"), yolo_json_text(image, "state"),
                yolo_json_number(image, "files"), bytes, bound, ram, ratio, booted);
+        if (yolo_json_number(image, "pinned_names") > 0)
+            print_pins(image);
         if (yolo_json_text(image, "reason"))
             printf("  %s\n", yolo_json_text(image, "reason"));
     }
@@ -95,9 +109,8 @@ print_status(JsonObject *status)
         printf("learn   on, watching %lld boots; the store holds %s of %s\n",
                yolo_json_number(status, "learning"), stored, store_max);
     if (yolo_json_number(status, "starts_served") + yolo_json_number(status, "starts_bypassed") > 0)
-        printf("starts  %lld served, %lld bypassed, on %lld layers\n",
-               yolo_json_number(status, "starts_served"),
-               yolo_json_number(status, "starts_bypassed"), yolo_json_number(status, "layers"));
+        printf("starts  %lld served, %lld bypassed\n", yolo_json_number(status, "starts_served"),
+               yolo_json_number(status, "starts_bypassed"));
     if (yolo_json_text(status, "last_bypass_reason"))
         printf("        last bypassed because: %s\n", yolo_json_text(status, "last_bypass_reason"));
     print_images(json_object_get_array_member(status, "images"));

@@ -16,8 +16,12 @@ typedef struct {
 } YoloOverlayOptions;
 
 /* `words` are the filesystem's options; the mount's own come from `entry`. */
-void yolo_options_parse(YoloOverlayOptions *options, const YoloMountEntry *entry, GStrv words);
-void yolo_options_clear(YoloOverlayOptions *options);
+void yolo_overlay_options_parse(YoloOverlayOptions *options, const YoloMountEntry *entry,
+                                GStrv words);
+void yolo_overlay_options_clear(YoloOverlayOptions *options);
+
+/* Whether the overlay has index=on, be that the kernel's default. */
+bool yolo_overlay_options_have_index(const YoloOverlayOptions *options);
 
 /* The text for mount(2) with these lowerdirs, or NULL if it is longer than the kernel reads. */
-char *yolo_options_format(const YoloOverlayOptions *options, GStrv lower, bool with_xino);
+char *yolo_overlay_options_format(const YoloOverlayOptions *options, GStrv lower, bool with_xino);

@@ -1,15 +1,16 @@
-#include "cache/listing.h"
+#include "base/listing.h"
 
 #include "base/io.h"
-#include "cache/fingerprint.h"
+
+#include <sys/stat.h>
 
 YoloListing *
 yolo_listing_open(int source_fd, const char *path)
 {
     g_auto(YoloFd) found = yolo_open_beneath(source_fd, path);
-    struct statx status;
+    struct stat status;
 
-    if (found < 0 || yolo_stat(found, "", &status) < 0 || !S_ISDIR(status.stx_mode))
+    if (found < 0 || fstat(found, &status) < 0 || !S_ISDIR(status.st_mode))
         return NULL;
 
     int fd = yolo_reopen_unnoticed(found);

@@ -1,4 +1,4 @@
-#include "options.h"
+#include "layers/overlay_options.h"
 
 #include <string.h>
 #include <sys/mount.h>
@@ -78,7 +78,7 @@ add_directories(YoloOverlayOptions *options, GStrvBuilder *lower, const char *op
 }
 
 void
-yolo_options_parse(YoloOverlayOptions *options, const YoloMountEntry *entry, GStrv words)
+yolo_overlay_options_parse(YoloOverlayOptions *options, const YoloMountEntry *entry, GStrv words)
 {
     g_autoptr(GStrvBuilder) lower = g_strv_builder_new();
     g_autoptr(GStrvBuilder) others = g_strv_builder_new();
@@ -103,12 +103,27 @@ yolo_options_parse(YoloOverlayOptions *options, const YoloMountEntry *entry, GSt
 }
 
 void
-yolo_options_clear(YoloOverlayOptions *options)
+yolo_overlay_options_clear(YoloOverlayOptions *options)
 {
     g_strfreev(options->lower);
     g_free(options->upper);
     g_free(options->work);
     g_strfreev(options->others);
+}
+
+bool
+yolo_overlay_options_have_index(const YoloOverlayOptions *options)
+{
+    const char *const *others = (const char *const *)options->others;
+    g_autofree char *by_default = NULL;
+
+    if (!options->upper || g_strv_contains(others, "index=off"))
+        return false;
+
+    /* The table leaves out an option that has its default value. */
+    return g_strv_contains(others, "index=on") ||
+           (g_file_get_contents("/sys/module/overlay/parameters/index", &by_default, NULL, NULL) &&
+            *by_default == 'Y');
 }
 
 static void
@@ -123,7 +138,7 @@ append_path(GString *text, const char *prefix, const char *path)
 }
 
 char *
-yolo_options_format(const YoloOverlayOptions *options, GStrv lower, bool with_xino)
+yolo_overlay_options_format(const YoloOverlayOptions *options, GStrv lower, bool with_xino)
 {
     GString *text = g_string_new(NULL);
 

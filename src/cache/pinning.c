@@ -1,0 +1,172 @@
+#include "cache/pinning.h"
+
+#include "base/lock.h"
+#include "layers/engine_paths.h"
+
+/* Nothing tells when a cgroup that owns some pages has gone. */
+enum {
+    RETRY_US = 10 * G_USEC_PER_SEC
+};
+
+typedef struct {
+    YoloCache *cache;
+    const YoloImageRecord *image;
+    bool (*evict)(YoloCache *cache, const YoloImageRecord *image);
+} Room;
+
+/* yolo-remount puts layers on FUSE whatever the mount's default is. */
+bool
+yolo_pinning_is_chosen(YoloCache *cache, const YoloTargets *targets)
+{
+    if (cache->state->settings.fuse_layers || targets->layer_count == 0)
+        return false;
+    for (uint32_t row = 0; row < YOLO_MAX_PLACES; row++) {
+        const char *top = yolo_target_path(targets, targets->all, row);
+
+        if (top && yolo_layers_has(cache->layers, top))
+            return false;
+    }
+    return true;
+}
+
+static void
+charge_pool(YoloCache *cache)
+{
+    if (!cache->state->settings.fuse_layers)
+        yolo_pool_set_aside(cache->pool, yolo_pins_bytes(cache->pins) / YOLO_BLOCK_SIZE);
+}
+
+static uint64_t
+max_bytes(void *context)
+{
+    const YoloCache *cache = ((const Room *)context)->cache;
+    uint32_t capacity = cache->state->pool.capacity;
+
+    if (cache->state->settings.fuse_layers)
+        return UINT64_MAX;
+    return (uint64_t)(capacity - MIN(capacity, yolo_pool_blocks(cache->pool))) * YOLO_BLOCK_SIZE;
+}
+
+static bool
+evict_for(void *context)
+{
+    const Room *room = context;
+
+    return room->image->pinned && room->evict(room->cache, room->image);
+}
+
+static GArray *
+ranges_of(const YoloImageIndex *index, const YoloImageFile *file)
+{
+    GArray *ranges = g_array_sized_new(FALSE, FALSE, sizeof(YoloByteRange), file->extent_count);
+
+    for (uint32_t i = 0; i < file->extent_count; i++) {
+        const YoloImageExtent *extent = &index->by_offset[file->first_extent + i];
+        YoloByteRange range = {extent->block * YOLO_BLOCK_SIZE,
+                               (extent->block + extent->count) * YOLO_BLOCK_SIZE};
+
+        g_array_append_val(ranges, range);
+    }
+    return ranges;
+}
+
+static void
+add_row(YoloPinSet *set, const YoloImageRecord *image, uint32_t row)
+{
+    const YoloTargets *targets = image->placing->targets;
+    const YoloImageIndex *index = image->resident->index;
+    g_autofree int *roots = g_new(int, targets->layer_count + 1);
+    bool any = false;
+
+    roots[0] = -1;
+    for (uint32_t i = 0; i < targets->layer_count; i++) {
+        const char *layer = yolo_target_path(targets, &targets->all[i], row);
+
+        roots[i + 1] = layer ? yolo_pin_set_add_root(set, layer) : -1;
+        if (layer)
+            yolo_pin_engine_paths(set, layer);
+        any |= layer != NULL;
+    }
+    if (!any || !image->pinned)
+        return;
+    for (const YoloImageFile *file = index->files; file < index->files + index->file_count; file++)
+        yolo_pin_set_add_file(set, roots[file->root], file->path, file->size,
+                              ranges_of(index, file));
+    for (uint32_t i = 0; i < index->name_count; i++)
+        yolo_pin_set_add_name(set, roots[index->names[i].root], index->names[i].path);
+}
+
+void
+yolo_pinning_renew(YoloCache *cache, YoloImageRecord *image,
+                   bool (*evict)(YoloCache *cache, const YoloImageRecord *image))
+{
+    YoloPlacing *placing = image->placing;
+    Room room = {cache, image, evict};
+
+    if (placing->targets->layer_count == 0)
+        return;
+
+    /* The old set goes last, so that what both have stays pinned. */
+    YoloPinSet *set = yolo_pin_set_new(cache->pins, (YoloPinBudget){max_bytes, evict_for, &room});
+    for (uint32_t row = 0; row < YOLO_MAX_PLACES; row++)
+        add_row(set, image, row);
+    yolo_pin_engine_records(set);
+
+    YoloPinSummary summary = yolo_pin_set_lock(set);
+    g_clear_pointer(&placing->pins, yolo_pin_set_free);
+    placing->pins = set;
+    placing->pinned_at = g_get_real_time();
+    charge_pool(cache);
+
+    YOLO_LOCK_SCOPE(&cache->lock);
+    placing->pin_summary = summary;
+}
+
+bool
+yolo_pinning_is_due(const YoloImageRecord *image)
+{
+    const YoloPlacing *placing = image->placing;
+    const YoloPinSummary *summary = &placing->pin_summary;
+
+    if (placing->targets->layer_count == 0)
+        return false;
+    if (!placing->pinned_at)
+        return true;
+    if (summary->shortfall == YOLO_PINS_CHARGED &&
+        g_get_real_time() - placing->pinned_at > RETRY_US)
+        return true;
+    return image->resident->usage->wanted_at > placing->pinned_at &&
+           (summary->shortfall != YOLO_PINS_WHOLE || yolo_pin_set_lost_names(placing->pins) ||
+            (image->pinned && summary->files < image->files));
+}
+
+void
+yolo_pinning_end(YoloCache *cache, YoloPlacing *placing)
+{
+    if (!placing || !placing->pins)
+        return;
+    g_clear_pointer(&placing->pins, yolo_pin_set_free);
+    placing->pinned_at = 0;
+    charge_pool(cache);
+}
+
+char *
+yolo_pinning_explain(const YoloImageRecord *image)
+{
+    static const char *const reasons[] = {
+        [YOLO_PINS_UNREADABLE] = "some of its files cannot be read",
+        [YOLO_PINS_CHARGED] = "some of its pages count against a container's memory limit, and "
+                              "will be pinned once that container has gone",
+        [YOLO_PINS_NO_RIGHT_TO_LOCK] = "its pages cannot be locked; run yolofs as root",
+        [YOLO_PINS_NO_DESCRIPTORS] = "too few descriptors are left for its names; raise ulimit -n",
+        [YOLO_PINS_NO_MAPPINGS] = "too few mappings are left for its files; raise vm.max_map_count",
+        [YOLO_PINS_NO_RAM] = "only a part of it fits; raise ram_max",
+    };
+    const YoloPinSummary *summary = &image->placing->pin_summary;
+
+    if (summary->shortfall != YOLO_PINS_WHOLE || summary->files >= image->files ||
+        image->state != YOLO_IMAGE_RESIDENT)
+        return g_strdup(reasons[summary->shortfall]);
+    return g_strdup_printf("%u of its %u files are not in the layers as they were recorded",
+                           image->files - summary->files, image->files);
+}

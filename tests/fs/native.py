@@ -1,0 +1,112 @@
+"""Containers without an engine: an overlay, and a process that has another mount of it."""
+
+import contextlib
+import json
+import re
+import sys
+from pathlib import Path
+
+from harness import BLOCK, YOLOCTL, run, spawn
+from harness.capturing import capturing
+
+# Runs its arguments as Python, in the container's root.
+PROGRAM = r"""
+import mmap, os, sys
+os.chdir(sys.argv[1])
+def read(path):
+    with open(path, "rb") as file:
+        return file.read()
+def touch(path, *offsets):
+    with open(path, "rb") as file:
+        memory = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+    print(sum(memory[offset] for offset in offsets), flush=True)
+    return memory
+exec(sys.argv[2])
+"""
+
+
+def isolated(command):
+    return ["unshare", "--mount", *command]
+
+
+def program(container, code):
+    return isolated([sys.executable, "-IS", "-c", PROGRAM, container.rootfs, code])
+
+
+def await_idle(mount):
+    return mount.wait_until(lambda status: not status["learning"], "learning to end")
+
+
+@contextlib.contextmanager
+def watched(mount, container, *options, **settings):
+    """Mounts the overlay. A real runtime takes longer to start than the daemon takes to notice."""
+    before = fanotify_marks(mount)
+    container.mount(*options, **settings)
+    try:
+        mount.wait_until(lambda _: fanotify_marks(mount) - before, "the overlay to be noticed")
+        yield container.rootfs
+    finally:
+        run("umount", container.rootfs)
+
+
+def fanotify_marks(mount):
+    marks = set()
+    for path in Path(f"/proc/{mount.status()['worker_pid']}/fdinfo").iterdir():
+        with contextlib.suppress(OSError):
+            marks.update(
+                (path.name, line) for line in re.findall("fanotify sdev.*", path.read_text())
+            )
+    return marks
+
+
+def start(mount, container, code, **settings):
+    """Runs one container to its end, and waits for the daemon to be done with it."""
+    with watched(mount, container, **settings):
+        output = run(*program(container, code)).stdout
+    await_idle(mount)
+    return output
+
+
+@contextlib.contextmanager
+def running(container, code):
+    """The code prints one line, and its process then stays."""
+    process = spawn(*program(container, f"kept = {code}; import time; time.sleep(600)"))
+    try:
+        assert process.stdout.readline()
+        yield process
+    finally:
+        process.kill()
+        process.communicate()
+
+
+def capture(mount, container, name, code):
+    with capturing(mount, name) as recording:
+        start(mount, container, code)
+        recording.finish()
+
+
+def contents(mount, name=None):
+    """An image's files with their bytes, and its other names, by their paths in the source."""
+    (name,) = [name] if name else mount.images()
+    found = json.loads(run(YOLOCTL, "inspect", "--json", mount.image_path(name)).stdout)
+    layers = [layer["path"] for layer in found["layers"]]
+
+    def whole(entry):
+        return f"{layers[entry['layer']]}/{entry['path']}"
+
+    return {whole(file): file["blocks"] * BLOCK for file in found["files"]}, set(
+        map(whole, found["names"])
+    )
+
+
+def locked_bytes(mount, path):
+    """How much of the file the worker has mapped and locked, as the kernel tells it."""
+    text = Path(f"/proc/{mount.status()['worker_pid']}/smaps").read_text()
+    pattern = rf"{re.escape(str(path))}\n(?:\w+:.*\n)*?Rss: +(\d+) kB\n(?:\w+:.*\n)*?VmFlags:(.*)"
+    return sum(int(size) << 10 for size, flags in re.findall(pattern, text) if " lo " in flags)
+
+
+def held_by(mount):
+    """The paths that the worker has open or mapped."""
+    worker = Path(f"/proc/{mount.status()['worker_pid']}")
+    return run("ls", "-l", worker / "fd", check=False).stdout + (worker / "maps").read_text()

@@ -1,0 +1,226 @@
+"""A container on its engine's own overlay is noticed and recorded, and notices nothing itself."""
+
+import os
+import shutil
+
+import pytest
+from native import await_idle, capture, contents, program, running, start, watched
+from overlays import YOLO_REMOUNT, Container
+from starts import furnish
+
+from harness import BLOCK, MIB, namespace, one_line, run, write_seeded
+from harness.capturing import capturing
+from harness.crashing import stopped
+from yololab.disk import evict
+from yololab.pages import resident_bytes
+
+TOOL = "1/diff/usr/bin/tool"
+
+
+@pytest.fixture
+def container(scratch, source):
+    container = Container(source, scratch / "bundle", count=3)
+    furnish(container.layers[1])
+    (container.layers[2] / "usr").mkdir()
+    return container
+
+
+@pytest.fixture
+def mount(mounts):
+    return mounts(options=["learn"])
+
+
+@pytest.mark.threads
+@pytest.mark.page_cache
+def test_a_start_is_learnt_with_the_files_that_it_opened_and_the_names_that_it_saw(
+    mount, container
+):
+    start(mount, container, "read('usr/bin/link'); read('top'); os.stat('etc/stat-only')")
+    files, names = contents(mount)
+    assert files == {TOOL: MIB, "0/diff/top": BLOCK}
+    directories = {"1/diff/usr", "2/diff/usr", "1/diff/usr/bin", "1/diff/etc"}
+    assert names == directories | {"1/diff/usr/bin/link", "1/diff/etc/stat-only"}
+    status = mount.status()
+    assert (status["starts_served"], status["starts_bypassed"], status["nodes"]) == (1, 0, 1)
+
+
+@pytest.mark.threads
+@pytest.mark.page_cache
+def test_an_image_grows_to_cover_each_command_and_then_stays(mount, container):
+    commands = ["read('file0')", "read('usr/bin/tool')", "read('file0'); os.stat('file2')"]
+    start(mount, container, commands[0])
+    start(mount, container, commands[1])
+    (image,) = mount.images().values()
+    assert image["last_start_miss_bytes"] == MIB
+    start(mount, container, commands[2])
+    files, names = contents(mount)
+    assert files == {"0/diff/file0": BLOCK, TOOL: MIB}
+    assert "2/diff/file2" in names
+
+    saved = mount.image_path(image["name"]).stat().st_ino
+    for command in commands:
+        start(mount, container, command)
+        assert mount.images()[image["name"]]["last_start_miss_bytes"] == 0
+    assert mount.image_path(image["name"]).stat().st_ino == saved
+    assert "its last start missed 0 bytes" in mount.ctl("status").stdout
+
+
+@pytest.mark.page_cache
+def test_containers_that_overlap_are_both_learnt(mount, container, scratch):
+    other = Container(container.home, scratch / "other", count=3, name="other")
+    with watched(mount, container), watched(mount, other):
+        run(*program(container, "read('file0')"))
+        run(*program(other, "read('file1')"))
+    await_idle(mount)
+    assert set(contents(mount)[0]) == {"0/diff/file0", "1/diff/file1"}
+
+
+def write_in_pages(path, size):
+    """Small writes keep the kernel from caching it in large folios, which a fault maps whole."""
+    with path.open("wb", buffering=0) as file:
+        for _ in range(size // BLOCK):
+            file.write(os.urandom(BLOCK))
+    return path
+
+
+@pytest.mark.page_cache
+def test_of_a_large_cached_file_only_what_is_mapped_is_learnt_and_nothing_is_evicted(
+    mounts, container
+):
+    large = write_in_pages(container.layers[0] / "large", 40 * MIB)
+    os.sync()
+    mount = mounts(options=["learn", "learn_time=2"])
+    with watched(mount, container), running(container, "touch('large', 8 << 20, 24 << 20)"):
+        await_idle(mount)
+    assert 2 * BLOCK < contents(mount)[0]["0/diff/large"] <= (1 + 2 * 16) * BLOCK
+
+    # The kernel may reclaim a few idle pages by itself.
+    assert resident_bytes(large) > 30 * MIB
+
+
+@pytest.mark.page_cache
+def test_what_a_cold_start_reads_of_a_known_file_is_added(mount, container):
+    large = write_in_pages(container.layers[0] / "large", 40 * MIB)
+    code = "fd = os.open('large', os.O_RDONLY); os.pread(fd, 4096, 20 << 20)"
+    start(mount, container, code)
+    assert contents(mount)[0] == {"0/diff/large": BLOCK}
+    evict(large)
+    start(mount, container, code)
+    assert contents(mount)[0] == {"0/diff/large": 2 * BLOCK}
+
+
+def test_an_overlay_that_only_its_engine_reads_is_no_start(mount, container):
+    with watched(mount, container) as root:
+        (root / "file0").read_text()
+    status = await_idle(mount)
+    assert (status["starts_served"], status["images"]) == (0, [])
+
+
+@pytest.mark.page_cache
+def test_dockers_init_layer_is_no_part_of_the_image_whatever_its_name(mount, container, source):
+    for number in range(2):
+        init = source / f"snapshots/{number}/fs"
+        write_seeded(init / ".dockerenv", 0)
+        write_seeded(init / "etc/hosts", 0)
+        start(mount, container, "read('file0')", lower=[init, *container.layers])
+        shutil.rmtree(init)
+    mount.load()
+    (image,) = mount.images().values()
+    assert (image["state"], image["last_start_miss_bytes"]) == ("ready", 0)
+
+
+@pytest.mark.page_cache
+@pytest.mark.parametrize("place", ["container/mapped/0", "ovl-idmapped7/0"])
+def test_layers_are_found_behind_idmapped_lowerdirs_that_are_gone(mount, container, source, place):
+    (source / place).mkdir(parents=True)
+    namespace.bind(source, source / place)
+    lower = [source / place / link for link in container.links]
+    with watched(mount, container, lower=lower):
+        run("umount", source / place)
+        run(*program(container, "read('file2')"))
+    await_idle(mount)
+    assert set(contents(mount)[0]) == {"2/diff/file2"}
+
+
+def test_a_stopped_daemon_keeps_no_overlay_busy(mount, container):
+    with (
+        watched(mount, container),
+        running(container, "print(read('file0'), flush=True)") as first,
+        stopped(mount.status()["worker_pid"]),
+    ):
+        assert run(*program(container, "print(read('file1'))")).stdout == "b'layer 1'\n"
+        (container.rootfs / "file2").read_text()
+        first.kill()
+        first.wait()
+        run("umount", container.rootfs)
+        container.mount().check_contents()
+
+
+def test_an_overlay_with_an_index_is_not_held_and_status_says_why(mount, container):
+    with watched(mount, container, "index=on"):
+        run(*program(container, "read('file0')"))
+    container.mount("index=on")
+    run("umount", container.rootfs)
+    assert "index=on" in await_idle(mount)["last_bypass_reason"]
+
+
+@pytest.mark.page_cache
+def test_a_capture_takes_only_the_containers_that_start_in_it(mounts, container, scratch):
+    mount = mounts()
+    capture(mount, container, "app", "read('file0')")
+    older = Container(container.home, scratch / "other", count=3, name="older")
+    with watched(mount, older), capturing(mount, "second") as recording:
+        run(*program(older, "read('file1')"))
+        with watched(mount, container), running(container, "print(read('file2'), flush=True)"):
+            recording.tell("exit 0")
+            code, messages = recording.wait()
+    assert code == 0
+    assert "readahead included" in messages
+    assert set(contents(mount, "second")[0]) == {"2/diff/file2"}
+
+
+def test_yolo_runc_leaves_the_overlay_alone_and_asks_the_daemon_nothing(mount, container):
+    with watched(mount, container), stopped(mount.status()["worker_pid"]):
+        before = container.entry()
+        assert container.create() is None
+        assert container.entry() == before
+
+
+def test_a_restart_takes_an_overlay_off_a_mount_that_is_native_by_now(mounts, container):
+    mount = mounts(options=["allow_other", "layers=fuse"])
+    native = container.mount().entry().options
+    assert container.create() is None
+    run("umount", mount.path)
+    mounts(path=mount.path)
+    assert "layers=native" in container.create()
+    assert container.entry().options == native
+    run("umount", container.rootfs)
+
+
+@pytest.mark.page_cache
+def test_yolo_remount_has_an_image_served_through_fuse_all_the_same(mounts, container):
+    mount = mounts(options=["allow_other"])
+    capture(mount, container, "app", "read('usr/bin/tool')")
+    run(YOLO_REMOUNT, container.mount().rootfs)
+    mount.wait_until(lambda status: status["images"][0]["pinned_bytes"] == 0)
+    mount.load()
+    with mount.traffic() as traffic:
+        content = (container.rootfs / "usr/bin/tool").read_bytes()
+    run("umount", container.rootfs)
+    assert content == (container.home / TOOL).read_bytes()
+    assert traffic.miss == 0
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ("layers=kernel", "write layers=native or layers=fuse"),
+        ("layers=native,tier=ssd", "needs layers=fuse"),
+        ("layers=native,immutable", "through FUSE"),
+        ("tier=ssd", "add layers=fuse"),
+    ],
+)
+def test_options_that_cannot_serve_containers_are_refused(mounts, source, options, reason):
+    (source / "overlay2/l").mkdir(parents=True)
+    result = run(*mounts(start=False, options=[options]).command(), check=False)
+    assert reason in one_line(result, 1 if options == "tier=ssd" else 2)
