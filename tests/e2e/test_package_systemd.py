@@ -17,6 +17,7 @@ SIZE = 2 * MIB
 FROM_FSTAB = "/var/lib/libvirt/base"
 FROM_UNIT = "/var/lib/nova/instances/_base"
 ENGINE = "/run/yolo/docker"
+CONTAINERD = "/run/yolo/containerd"  # which yolofs@docker brings with it
 MOUNTS = {
     FROM_FSTAB: FROM_FSTAB,
     FROM_UNIT: FROM_UNIT,
@@ -32,7 +33,7 @@ STACKS = {
     "libvirtd": FROM_FSTAB,
     "nova-compute": FROM_UNIT,
     "docker": ENGINE,
-    "containerd": ENGINE,
+    "containerd": CONTAINERD,
 }
 STACK_UNIT = """[Service]
 Type=oneshot
@@ -110,14 +111,14 @@ def install_and_capture(node):
         cd /usr/share/yolofs/configs
         sed s/ram_max=2G/ram_max=32M/ fstab >>/etc/fstab
         echo '/srv/slow /srv/vital fuse.yolofs X-mount.mkdir 0 0' >>/etc/fstab
-        mkdir /etc/yolofs /etc/docker
-        cp docker/daemon.json /etc/docker
+        mkdir /etc/yolofs
         echo OPTIONS=allow_other,ram_max=32M >/etc/yolofs/nova.conf
         printf 'SOURCE=/srv/disks\r\nMOUNTPOINT=/srv/fast disks\r\n' >/etc/yolofs/own.conf
         systemctl daemon-reload
         systemctl start var-lib-libvirt-base.mount srv-vital.mount
         systemctl enable --now yolofs@nova yolofs@docker yolofs@own yolo-pin@bash
     """)
+    node.guest.wait_until(f"yoloctl status {CONTAINERD}")
     for mountpoint in LOADED:
         node.sh(f"yoloctl capture {mountpoint} boot -- md5sum {mountpoint}/disk")
 

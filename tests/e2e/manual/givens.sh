@@ -17,6 +17,9 @@ start_unit() (
     local instance=${1#*@} file command
     instance=${instance%.service}
     unit=$(sed "s/%i/$instance/g" "/usr/lib/systemd/system/${1%@*}@.service") || exit
+    while read -r file; do
+        start_unit "$file" </dev/null || exit
+    done < <(grep -hsPo '^Wants=\K.*' "/usr/lib/systemd/system/${1%.service}.service.d"/*)
     set -a
     while read -r file; do
         # shellcheck source=/dev/null
@@ -128,11 +131,16 @@ containerd_daemon() {
 
 docker_engine() {
     containerd_daemon
-    install -D /usr/share/yolofs/configs/docker/daemon.json /etc/docker/daemon.json
     dockerd --bridge=none --iptables=false --ip-forward=false --ip-masq=false \
         --storage-driver=overlay2 --cgroup-parent="$cgroup" &>/run/docker.log &
     await grep 'API listen' /run/docker.log
     docker load --quiet --input "$container_image"
+}
+
+docker_runtime() {
+    install -D /usr/share/yolofs/configs/docker/daemon.json /etc/docker/daemon.json
+    kill -HUP "$(cat /run/docker.pid)"
+    await sh -c 'docker info --format "{{.Runtimes}}" | grep yolo-runc'
 }
 
 podman_engine() {

@@ -39,6 +39,7 @@ GIVEN = {
     r"/var/lib/docker|yolofs@docker|\bdocker run": "docker_engine",
     r"/var/lib/containerd|yolofs@containerd|\bctr ": "containerd_engine",
     r"/var/lib/containers|yolofs@podman|^podman ": "podman_engine",
+    r"docker run.* --runtime yolo": "docker_runtime",
     r"/srv/layers": "layers",
     r"-o nova": "nova_user",
 }
