@@ -1,43 +1,89 @@
-"""A captured start on a cold disk reads nothing of its layers from it."""
+"""A recorded start on a cold disk reads nothing of its layers from it."""
+
+import json
 
 import pytest
 
-from harness import MIB
-from yololab.containers import cold_host
-from yololab.disk import emulated_disk
+from harness import MIB, run
+from harness.namespace import BIN, CHECKOUT
+from yololab.containers import Host
+from yololab.disk import MKFS, emulated_disk
 from yololab.engines import ENGINES
 from yololab.experiment import MISS_SHARE_LIMIT
-from yololab.images import STARTS, debian_image
+from yololab.extents import Extents
+from yololab.images import debian_image
 
 pytestmark = [pytest.mark.time_limit(1500), pytest.mark.page_cache]
+
+SERVERS = ["minimal", "redis", "python", "postgres"]
 
 
 @pytest.mark.parametrize(
     ("name", "image_names"),
     [
         pytest.param("docker", ["minimal"], id="docker-minimal"),
-        *(pytest.param(name, STARTS, id=name, marks=pytest.mark.full) for name in ENGINES),
+        *(pytest.param(name, SERVERS, id=name, marks=pytest.mark.full) for name in ENGINES),
     ],
 )
-def test_a_captured_start_leaves_only_the_engines_own_reads(scratch, name, image_names):
+def test_under_layers_fuse_a_captured_start_misses_nothing(scratch, name, image_names):
     images = [debian_image(each) for each in image_names]
     with emulated_disk(scratch / "disk", size=4 << 30) as disk:
-        engine = ENGINES[name](disk.path / name)
-        with cold_host(engine, disk, scratch) as host:
+        host = Host(ENGINES[name](disk.path / name), disk, scratch)
+        with host.running():
             for image in images:
-                engine.load(image)
-            sizes = [host.capture(image) for image in images]
+                host.engine.load(image)
+                size = host.capture_exactly(image, image.name)
+                with host.yolofs(image.name, "layers=fuse") as mount:
+                    host.make_cold()
+                    served = host.start(image, wrapped=True)
+                    status = mount.status()
+                host.make_cold()
+                plain = host.start(image)
 
-        for image, size in zip(images, sizes, strict=True):
-            with cold_host(engine, disk, scratch) as host:
-                served = host.start(image, served=True)
-            with cold_host(engine, disk, scratch, loaded=False) as host:
-                plain = host.start(image, served=False)
-            print(image.name, size, served, plain, sep="\n  ")
+                assert size > MIB
+                assert status["starts_served"] == 1
+                assert status["miss_bytes"] <= MISS_SHARE_LIMIT * size
+                assert status["metadata_hits"] > 0
+                assert status["metadata_misses"] == 0
+                assert sum(map(len, served.reads)) < sum(map(len, plain.reads)) - size / 2
+                assert len(served.reads) < len(plain.reads)
 
-            assert size > MIB
-            assert served.miss_bytes <= MISS_SHARE_LIMIT * size
-            assert served.metadata_hits > 0
-            assert served.metadata_misses == 0
-            assert served.disk_reads.bytes < plain.disk_reads.bytes - size / 2
-            assert served.disk_reads.count < plain.disk_reads.count
+
+@pytest.mark.full
+@pytest.mark.parametrize("filesystem", MKFS)
+@pytest.mark.parametrize("name", ENGINES)
+def test_a_learnt_server_reads_nothing_of_its_layers(scratch, name, filesystem):
+    with emulated_disk(scratch / "disk", size=4 << 30, filesystem=filesystem) as disk:
+        host = Host(ENGINES[name](disk.path / name), disk, scratch)
+        with host.running():
+            for image in map(debian_image, SERVERS):
+                host.engine.load(image)
+                extents = Extents(host.engine.layers(image), filesystem)
+                host.learn(image, image.name, cold=True)
+                with host.yolofs(image.name, "learn"):
+                    host.make_cold()
+                    served = host.start(image)
+                host.make_cold()
+                assert host.start(image).reads_of(extents) > 10
+                assert served.reads_of(extents) == 0, image.name
+
+
+@pytest.mark.full
+def test_the_benchmark_saves_each_part_and_takes_none_twice(scratch):
+    command = [CHECKOUT / "scripts/bench-containers", "--image=minimal", "--repeats=1"]
+    results = scratch / "results.json"
+
+    def bench(*measurements):
+        """Its exit code tells of times, which a test cannot rely on."""
+        environment = ["env", f"YOLO_BIN={BIN}"]
+        result = run(*environment, *command, "--results", results, *measurements, check=False)
+        assert result.stdout.count("== docker") == len(measurements), result.stderr
+        return json.loads(results.read_text())
+
+    first = bench("cold")
+    second = bench("cold", "size", "warm", "wrapper")
+    part = "docker, ext4, minimal: cold"
+    assert second[part] == first[part]
+    reads = {kind: samples[0]["layer_reads"] for kind, samples in first[part].items()}
+    assert reads["plain"] > 20
+    assert reads["native"] == reads["pulled"] == 0

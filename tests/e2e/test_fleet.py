@@ -8,11 +8,12 @@ from layers import member, write_layer
 
 from harness import MIB, run
 from harness.capturing import capturing
+from yololab.containers import Host
 from yololab.engines import ENGINES
 from yololab.experiment import MISS_SHARE_LIMIT
+from yololab.extents import Extents
 from yololab.guests import tiny_guest
 from yololab.images import debian_image
-from yololab.mounts import mounted, tmpfs
 from yololab.qemu import Machine
 
 pytestmark = pytest.mark.time_limit(900)
@@ -38,64 +39,79 @@ def test_a_guests_first_boot_hits_where_its_disk_has_another_name(mounts, scratc
     assert traffic.miss <= MISS_SHARE_LIMIT * traffic.hit
 
 
-@pytest.fixture
-def volume(scratch):
-    """An ext4 in RAM, since an engine flushes its disk dozens of times for each container."""
-    with tmpfs(scratch / "ram"):
-        run("mke2fs", "-q", "-t", "ext4", scratch / "ram/disk", "2G")
-        with mounted(scratch / "ext4", "-o", "loop", scratch / "ram/disk") as path:
-            yield path
-
-
 @contextlib.contextmanager
-def node(mounts, name, home):
-    engine = ENGINES[name](home / "engine")
-    with engine.running():
-        mount = mounts(engine.store, home / "store", options=["allow_other"])
+def node(mounts, name, disk, home, layers):
+    host = Host(ENGINES[name](home / "engine"), disk, home)
+    with host.running():
+        mount = mounts(
+            host.engine.store, home / "store", options=["allow_other", f"layers={layers}"]
+        )
         try:
-            yield engine, mount
+            yield host, mount
         finally:
-            engine.remove_containers()
+            host.engine.remove_containers()
             mount.stop()
 
 
 @pytest.mark.page_cache
 @pytest.mark.parametrize(
-    ("other", "pulled"),
+    ("other", "pulled", "layers"),
     [
-        ("docker", "after"),
-        pytest.param("docker", "before", marks=pytest.mark.full),
-        pytest.param("containerd", "after", marks=pytest.mark.full),
-        pytest.param("containerd", "before", marks=pytest.mark.full),
-        pytest.param("podman", "after", marks=pytest.mark.full),
+        ("docker", "after", "fuse"),
+        *(
+            pytest.param(other, pulled, layers, marks=pytest.mark.full)
+            for other, pulled in [
+                ("docker", "before"),
+                ("containerd", "after"),
+                ("containerd", "before"),
+                ("podman", "after"),
+            ]
+            for layers in ("native", "fuse")
+        ),
     ],
 )
-def test_a_containers_first_start_hits_in_another_engines_store(volume, mounts, other, pulled):
+def test_a_containers_first_start_is_served_in_another_engines_store(
+    scratch, disk, mounts, other, pulled, layers
+):
     """The boot image is pulled before or after the container's own."""
     script = b"ls -l /etc >/dev/null; echo started"
-    layers = [
-        write_layer(volume / "script.tar", member("start", script)),
-        write_layer(volume / "unread.tar", member("unread", b"never read")),
+    added = [
+        write_layer(scratch / "script.tar", member("start", script)),
+        write_layer(scratch / "unread.tar", member("unread", b"never read")),
     ]
-    image = debian_image("minimal").with_layers("travelling", layers)
-    with node(mounts, "docker", volume / "first") as (engine, mount):
-        engine.load(image)
-        mount.capture("app", command=[*engine.run_command(image, served=True), "bash", "/start"])
-        mount.ctl("push", "app", volume)
-        captured = mount.images()["app"]["bytes"]
+    image = debian_image("minimal").with_layers("travelling", added)
+    pushed = scratch / "pushed"
+    pushed.mkdir()
 
-    with node(mounts, other, volume / "second") as (engine, mount):
+    def command(host):
+        return [*host.engine.run_command(image, wrapped=layers == "fuse"), "bash", "/start"]
+
+    with node(mounts, "docker", disk, disk.path / "first", layers) as (host, mount):
+        host.engine.load(image)
+        mount.capture("app", command=command(host))
+        mount.ctl("push", "app", pushed)
+        captured = mount.images()["app"]["bytes"]
+    assert captured > MIB
+
+    with node(mounts, other, disk, disk.path / "second", layers) as (host, mount):
+        engine = host.engine
         if pulled == "before":
-            assert "has not arrived" in mount.ctl("pull", volume).stderr
+            assert "has not arrived" in mount.ctl("pull", pushed).stderr
         engine.load(image)
         if pulled == "after":
-            mount.ctl("pull", volume)
-        mount.wait_until(lambda status: status["images"][0]["bound_bytes"] == captured)
-        with mount.traffic() as traffic:
-            started = run(*engine.run_command(image, served=True), "bash", "/start")
-        assert started.stdout == "started\n"
-        assert traffic.hit > MIB
-        assert traffic.miss <= MISS_SHARE_LIMIT * traffic.hit
+            mount.ctl("pull", pushed)
+        served = "bound_bytes" if layers == "fuse" else "pinned_bytes"
+        mount.wait_until(lambda status: status["images"][0][served] >= captured)
+        extents = Extents(engine.layers(image), disk.filesystem)
+        if layers == "native":
+            host.make_cold()
+        with mount.traffic() as traffic, disk.logging_reads() as reads:
+            assert run(*command(host)).stdout == "started\n"
+        if layers == "native":
+            assert not [read for read in reads if extents.overlaps(read)]
+        else:
+            assert traffic.hit > MIB
+            assert traffic.miss <= MISS_SHARE_LIMIT * traffic.hit
 
         unpacked = sorted(str(path.relative_to(engine.store)) for path in engine.layers(image))
         mount.wait_until(lambda status: sorted(status["images"][0]["found_at"]) == unpacked)

@@ -169,9 +169,9 @@ def test_containers_of_the_runtime_start_and_stop_after_a_purge(packages, scratc
     with docker.running():
         docker.load(image)
         path.mkdir()
-        run("mount", "-t", "fuse.yolofs", "-o", "allow_other", docker.store, path)
-        run(*docker.run_command(image, served=True, name="ended"))
-        running = docker.run_command(image, served=True, name="running", options=["-di"])
+        run("mount", "-t", "fuse.yolofs", "-o", "allow_other,layers=fuse", docker.store, path)
+        run(*docker.run_command(image, wrapped=True, name="ended"))
+        running = docker.run_command(image, wrapped=True, name="running", options=["-di"])
         run(*running, "bash")
         assert status(Path("/usr"), path)["starts_served"] == 2
 
@@ -180,7 +180,7 @@ def test_containers_of_the_runtime_start_and_stop_after_a_purge(packages, scratc
         assert docker.call("exec", "running", *echo) == "--yolo-xino=on\n"
         docker.call("restart", "--time=0", "running")
         assert "is ready" in docker.call("start", "--attach", "ended")
-        with docker.builder(served=True):
+        with docker.builder(wrapped=True):
             new = docker.call("run", "--network=none", image.tag)
         assert "is ready" in new
 

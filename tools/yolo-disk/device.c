@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 #include <time.h>
 
@@ -48,9 +49,9 @@ request_abort(void *data)
 }
 
 void
-device_init(Device *device, int backing_fd, uint64_t size, const Profile *profile)
+device_init(Device *device, int backing_fd, int log_fd, uint64_t size, const Profile *profile)
 {
-    *device = (Device){.backing_fd = backing_fd};
+    *device = (Device){.backing_fd = backing_fd, .log_fd = log_fd};
     model_init(&device->model, profile, size);
 }
 
@@ -126,6 +127,8 @@ finish_read(Device *device, const Request *request)
     }
     device->reads++;
     device->read_bytes += count;
+    if (device->log_fd >= 0)
+        dprintf(device->log_fd, "%" PRIu64 " %zd\n", request->offset, count);
     fuse_reply_buf(request->req, data, count);
 }
 

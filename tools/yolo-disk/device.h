@@ -8,6 +8,7 @@
 
 typedef struct {
     int backing_fd; /* not owned */
+    int log_fd;     /* not owned; gets a line for each read, unless it is -1 */
     Model model;
     bool frozen;
     bool failing;
@@ -16,7 +17,7 @@ typedef struct {
     uint64_t reads, read_bytes, writes, written_bytes;
 } Device;
 
-void device_init(Device *device, int backing_fd, uint64_t size, const Profile *profile);
+void device_init(Device *device, int backing_fd, int log_fd, uint64_t size, const Profile *profile);
 
 /* Fails the requests that still wait. */
 void device_clear(Device *device);

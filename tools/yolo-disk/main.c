@@ -12,6 +12,7 @@
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
+#include <unistd.h>
 
 #define EXIT_USAGE 2
 
@@ -40,6 +41,7 @@ typedef struct {
     const char *mountpoint;
     const Profile *profile;
     gboolean busy;
+    gboolean print_reads;
 } Options;
 
 static bool
@@ -50,6 +52,8 @@ parse_options(Options *options, int argc, char **argv, GError **error)
         {"profile", 0, 0, G_OPTION_ARG_STRING, (void *)&profile, "The timing (default hdd)",
          "NAME"},
         {"busy", 0, 0, G_OPTION_ARG_NONE, &options->busy, "Start with busy neighbours", NULL},
+        {"print-reads", 0, 0, G_OPTION_ARG_NONE, &options->print_reads,
+         "Print each read's offset and size", NULL},
         G_OPTION_ENTRY_NULL,
     };
     g_autoptr(GOptionContext) context = g_option_context_new("BACKING MOUNTPOINT");
@@ -122,7 +126,8 @@ mount_and_serve(const Options *options, int backing_fd, uint64_t size, int signa
 {
     Device device;
 
-    device_init(&device, backing_fd, size, options->profile);
+    device_init(&device, backing_fd, options->print_reads ? STDOUT_FILENO : -1, size,
+                options->profile);
     if (options->busy)
         device_command(&device, "busy on");
 

@@ -15,7 +15,8 @@ from .results import Level
 MOST_MACHINES = 16
 
 HYPERVISORS = ("qemu", "libvirt")
-ENGINES = ("docker", "containerd", "podman", "oci")
+WITH_LAYERS = ("docker", "containerd", "podman")
+ENGINES = (*WITH_LAYERS, "oci")
 GUESTS = (*HYPERVISORS, "nested")
 ON_DISK_FILES = (*GUESTS, "replay")
 CONTAINERS = (*ENGINES, "nested")
@@ -29,7 +30,8 @@ PLACES = ("local", "storage")
 
 # These work through the page cache, so they are worth nothing under cache=none.
 PAGE_CACHE_POLICIES = ("one-first", "prefetch-time", "prefetch-offset", "prefetch-first", "vmtouch")
-YOLOFS_POLICIES = ("yolofs", "yolofs-ssd", "yolofs-unloaded", "yolofs-pinned")
+YOLOFS_POLICIES = ("yolofs", "yolofs-ssd", "yolofs-unloaded", "yolofs-pinned", "yolofs-fuse")
+FUSE_LAYER_POLICIES = ("yolofs-fuse", "yolofs-ssd")
 POLICIES = ("plain", *PAGE_CACHE_POLICIES, *YOLOFS_POLICIES, "floor")
 
 
@@ -118,6 +120,11 @@ class Case:
     memory_limit: int
     network_load: int
 
+    @property
+    def native_layers(self) -> bool:
+        """Whether yolofs, if the policy uses it, pins the engine's layers and serves no read."""
+        return self.machine in WITH_LAYERS and self.policy not in FUSE_LAYER_POLICIES
+
 
 @dataclass(frozen=True)
 class Factor:
@@ -174,6 +181,8 @@ def conflict(case: Case) -> tuple[str, str] | None:
         return "busy", "only an emulated disk can be busy; load a real one with io_load"
     if case.policy == "yolofs-pinned" and case.machine == "replay":
         return "policy", "a replay has no engine to pin; use yolofs"
+    if case.policy == "yolofs-fuse" and case.machine not in WITH_LAYERS:
+        return "policy", "only an engine's layers have a second way to be served; use yolofs"
     if case.backing == "copy" and case.overlay == "storage":
         return "overlay", "a full copy has no overlay; leave it out"
     if case.machine == "oci" and case.image == "postgres":

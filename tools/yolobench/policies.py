@@ -18,6 +18,7 @@ from yololab.pages import (
 from yololab.process import Child, LabError, background
 from yololab.yolofs import Yolofs, yolofs
 
+from .factors import FUSE_LAYER_POLICIES
 from .machines.base import Setting, Workload
 from .programs import pinned
 from .storage import evict_tree
@@ -166,6 +167,8 @@ class Served(Held):
         size = sum(each.size for each in self.workload.ranges(self.case)) + RAM_MAX_SLACK_BYTES
         tier = "ssd" if self.case.policy == "yolofs-ssd" else "ram"
         options = [*self.workload.mount_options, f"tier={tier}", f"ram_max={size >> 20}M"]
+        if self.case.policy in FUSE_LAYER_POLICIES:
+            options.append("layers=fuse")
         mounts = []
         for source, store in self.stores.items():
             places = source, self.setting.views[source], store
@@ -191,6 +194,10 @@ class Served(Held):
         stored = (path for store in self.stores.values() for path in store.glob("*.yolo"))
         memory = super().measures()["memory_bytes"] + sum(map(resident_bytes, stored))
         memory += self.pinned_bytes + sum(mount.memory() for mount in self.mounts)
+        if self.case.native_layers:
+            # The daemon maps the pages that it pins, which have been counted as page cache.
+            pins = sum(image["pinned_bytes"] for each in statuses for image in each["images"])
+            return {"memory_bytes": memory - pins}
         # Opening a file of the mount, to count its pages, would bring more of them.
         memory += hit + miss if self.workload.buffered(self.case) else 0
         if self.case.distinct:
@@ -225,6 +232,7 @@ POLICIES: dict[str, type[Policy]] = {
     "prefetch-first": PrefetchFirst,
     "vmtouch": Locked,
     "yolofs": Served,
+    "yolofs-fuse": Served,
     "yolofs-ssd": Served,
     "yolofs-unloaded": Unloaded,
     "yolofs-pinned": Served,

@@ -9,10 +9,12 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from .disk import Disk, Reads
+from .disk import Disk
 from .engines import ENGINE_SECONDS, Engine
+from .extents import Extents
 from .images import Image
-from .process import LabError, Word, run, tied_to_parent
+from .process import LabError, Word, run, tied_to_parent, wait_until
+from .reclaim import charged_to, reclaim
 from .yolofs import Yolofs, yolofs
 
 # A server goes on reading just after it is ready, while a start's misses are still being counted.
@@ -20,6 +22,8 @@ SETTLE = '"$@" 2>&1 | { grep --quiet --fixed-strings "$0" && sleep 1 && echo set
 
 # containerd collects garbage 0.1 s after it is ready, which is no part of a container's start.
 QUIET_SECONDS = 0.3
+
+SETTLE_SECONDS = 1
 
 
 @contextmanager
@@ -56,56 +60,76 @@ class Start:
     """What happened from the client's start until the container was ready."""
 
     seconds: float
-    disk_reads: Reads
-    miss_bytes: int
-    metadata_hits: int
-    metadata_misses: int
+    reads: list[range]  # of the disk
+
+    def reads_of(self, extents: Extents) -> int:
+        return sum(map(extents.overlaps, self.reads))
+
+
+def await_saved(mount: Yolofs) -> None:
+    wait_until(lambda: not mount.status()["learning"], "yolofs to save what it learnt", 300)
 
 
 @dataclass(frozen=True)
 class Host:
     engine: Engine
-    mount: Yolofs
     disk: Disk
+    directory: Path  # for the mountpoint and the stores of boot images
 
-    def capture(self, image: Image) -> int:
-        """Returns the bytes of its layers that the start read."""
-        command = self.engine.run_command(image, served=True)
-        self.mount.capture(image.name, ["bash", "-c", SETTLE, image.ready, *command], "settled")
-        self.engine.remove_containers()
-        images = self.mount.status()["images"]
-        return int(next(each["bytes"] for each in images if each["name"] == image.name))
+    @property
+    def _cgroup(self) -> str:
+        return f"{self.engine.cgroup}-host"
 
-    def start(self, image: Image, *, served: bool) -> Start:
-        before, reads = self.mount.status(), self.disk.reads()
-        with started(self.engine.run_command(image, served=served), image.ready) as seconds:
-            reads = self.disk.reads() - reads
-            after = self.mount.status()
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """A new engine, on the disk mounted anew."""
+        self.disk.make_cold()
+        with charged_to(self._cgroup), self.engine.running():
+            try:
+                self.disk.await_quiet(QUIET_SECONDS)
+                yield
+            finally:
+                self.disk.restore()
+
+    @contextmanager
+    def yolofs(self, store: str, *options: str) -> Iterator[Yolofs]:
+        """A new daemon, as the units start it, which has loaded the store of that name."""
+        self.directory.mkdir(parents=True, exist_ok=True)
+        places = self.engine.store, self.directory / "mount", self.directory / store
+        with yolofs(*places, "allow_other", *options) as mount:
+            yield mount
+
+    def make_cold(self) -> None:
+        """Only what is pinned or in use stays cached."""
+        reclaim(self.disk, self._cgroup, self.engine.cgroup)
+
+    def start(
+        self, image: Image, *, wrapped: bool = False, linger: float = 0, command: Sequence[str] = ()
+    ) -> Start:
+        """The container is removed `linger` seconds after it is ready."""
+        client = [*self.engine.run_command(image, wrapped=wrapped), *command]
+        with ExitStack() as stack:
+            with self.disk.logging_reads() as reads:
+                seconds = stack.enter_context(started(client, image.ready))
             self.disk.restore()
+            time.sleep(linger)
             self.engine.remove_containers()
-        if after["starts_served"] - before["starts_served"] != served:
-            raise LabError(f"yolofs was bypassed: {after['last_bypass_reason']}")
-        counters = ("miss_bytes", "metadata_hits", "metadata_misses")
-        return Start(seconds, reads, *(after[name] - before[name] for name in counters))
+        return Start(seconds, reads)
 
+    def learn(self, image: Image, store: str, *, cold: bool) -> int:
+        """Has yolofs learn from one plain start. Returns the bytes in the boot image."""
+        with self.yolofs(store, "learn") as mount:
+            if cold:
+                self.make_cold()
+            self.start(image, linger=SETTLE_SECONDS)
+            wait_until(lambda: mount.status()["images"], "yolofs to learn the start", 300)
+            await_saved(mount)
+            return sum(each["bytes"] for each in mount.status()["images"])
 
-@contextmanager
-def cold_host(
-    engine: Engine, disk: Disk, directory: Path, *, forget: bool = True, loaded: bool = True
-) -> Iterator[Host]:
-    """A new engine and a new yolofs, on a disk mounted anew.
-
-    What is held for loaded boot images would help a plain start too, so its host loads none.
-    """
-    disk.make_cold()
-    with ExitStack() as stack:
-        engine.store.mkdir(exist_ok=True)
-        directory.mkdir(parents=True, exist_ok=True)
-        places = (engine.store, directory / "mount", directory / ("store" if loaded else "empty"))
-        mount = stack.enter_context(yolofs(*places, "allow_other"))
-        stack.enter_context(engine.running())
-        stack.callback(disk.restore)
-        disk.await_quiet(QUIET_SECONDS)
-        if forget:
-            disk.forget_metadata()
-        yield Host(engine, mount, disk)
+    def capture_exactly(self, image: Image, store: str) -> int:
+        """Returns the bytes of its layers that the start read."""
+        command = self.engine.run_command(image, wrapped=True)
+        with self.yolofs(store, "layers=fuse") as mount:
+            mount.capture(image.name, ["bash", "-c", SETTLE, image.ready, *command], "settled")
+            self.engine.remove_containers()
+            return sum(each["bytes"] for each in mount.status()["images"])

@@ -1,4 +1,4 @@
-"""ext4 on a loop device over yolo-disk: a source that can be cold, slow, stalled or failing."""
+"""A filesystem on a loop device over yolo-disk: a source that can be cold, slow or failing."""
 
 import json
 import os
@@ -10,13 +10,21 @@ from pathlib import Path
 from typing import Any, Literal
 
 from .mounts import fuse_server, mounted, tmpfs
-from .process import LabError, Word, program, run, wait_until
+from .process import Child, LabError, Word, program, run, wait_until
 
 Profile = Literal["none", "hdd", "cloud"]
+Filesystem = Literal["ext4", "xfs"]
 
 # Left to itself, ext4 reads and writes its tables in the background after a mount.
-MKFS_OPTIONS = "lazy_itable_init=0,lazy_journal_init=0,assume_storage_prezeroed=1,nodiscard"
-MOUNT_OPTIONS = ("-t", "ext4", "-o", "no_prefetch_block_bitmaps")
+EXT4_OPTIONS = "lazy_itable_init=0,lazy_journal_init=0,assume_storage_prezeroed=1,nodiscard"
+MKFS: dict[Filesystem, tuple[str, ...]] = {
+    "ext4": ("mke2fs", "-q", "-t", "ext4", "-b", "4096", "-E", EXT4_OPTIONS),
+    "xfs": ("mkfs.xfs", "-q", "-K"),
+}
+MOUNT_OPTIONS: dict[Filesystem, tuple[str, ...]] = {
+    "ext4": ("-t", "ext4", "-o", "no_prefetch_block_bitmaps"),
+    "xfs": ("-t", "xfs"),
+}
 
 
 @dataclass(frozen=True)
@@ -32,15 +40,19 @@ class Reads:
 
 def _await_release(device: Path) -> None:
     """A copy of the mount, detached or in another namespace, keeps the filesystem and its cache."""
-    superblock = Path("/sys/fs/ext4", device.name)
-    wait_until(lambda: not superblock.exists(), f"all users to let go of {device}", 5)
+    superblocks = [Path("/sys/fs", name, device.name) for name in MKFS]
+    wait_until(
+        lambda: not any(map(Path.exists, superblocks)), f"all users to let go of {device}", 5
+    )
 
 
 @dataclass(frozen=True)
 class Disk:
-    path: Path  # the mounted ext4
+    path: Path  # the mounted filesystem
     device: Path  # the loop device
     control: Path
+    filesystem: Filesystem
+    server: Child
 
     def set_profile(self, profile: Profile) -> None:
         self.control.write_text(f"profile {profile}")
@@ -85,6 +97,17 @@ class Disk:
         status = self.status()
         return Reads(status["reads"], status["read_bytes"])
 
+    @contextmanager
+    def logging_reads(self) -> Iterator[list[range]]:
+        """After the block, the list has the device's bytes that each of its reads covered."""
+        reads: list[range] = []
+        start = os.fstat(self.server.log_fd).st_size
+        yield reads
+        size = os.fstat(self.server.log_fd).st_size - start
+        for line in os.pread(self.server.log_fd, size, start).splitlines():
+            offset, length = map(int, line.split())
+            reads.append(range(offset, offset + length))
+
     def waiting(self) -> int:
         """Requests at the disk now. Past the loop device's queue depth, they wait above it."""
         return int(self.status()["waiting"])
@@ -105,7 +128,7 @@ class Disk:
         try:
             _await_release(self.device)
         finally:
-            run("mount", *MOUNT_OPTIONS, self.device, self.path)
+            run("mount", *MOUNT_OPTIONS[self.filesystem], self.device, self.path)
 
     def forget_metadata(self) -> None:
         """Drops the unused names and the metadata blocks that are cached, while it is in use."""
@@ -141,30 +164,30 @@ def _let_last_writes_pass(device: Path) -> None:
 
 @contextmanager
 def emulated_disk(
-    directory: Path, profile: Profile = "none", size: int = 1 << 30
+    directory: Path, profile: Profile = "none", size: int = 1 << 30, filesystem: Filesystem = "ext4"
 ) -> Iterator[Disk]:
     """An empty disk, mounted under `directory`. Only what is written to it takes memory."""
     with ExitStack() as stack:
         backing = stack.enter_context(tmpfs(directory / "memory")) / "backing"
         backing.touch()
         os.truncate(backing, size)
-        run("mke2fs", "-q", "-t", "ext4", "-b", "4096", "-E", MKFS_OPTIONS, backing)
+        run(*MKFS[filesystem], backing)
 
         files = directory / "device"
-        server: list[Word] = [program("yolo-disk"), "--profile=none", backing, files]
-        stack.enter_context(fuse_server(server, files))
+        command: list[Word] = [program("yolo-disk"), "--profile=none", "--print-reads"]
+        server = stack.enter_context(fuse_server([*command, backing, files], files))
 
         # The kernel frees the device of `mount -o loop` at its last close, even if this process
         # is killed. Holding it open keeps it through `make_cold`.
-        arguments: list[Word] = [*MOUNT_OPTIONS, "-o", "loop", files / "disk"]
+        arguments: list[Word] = [*MOUNT_OPTIONS[filesystem], "-o", "loop", files / "disk"]
         after_unmount = stack.enter_context(ExitStack())
-        path = stack.enter_context(mounted(directory / "ext4", *arguments))
+        path = stack.enter_context(mounted(directory / filesystem, *arguments))
         device = _device_under(path)
         after_unmount.enter_context(device.open("rb", buffering=0))
         after_unmount.callback(_let_last_writes_pass, device)
         run("losetup", "--direct-io=on", device)
 
-        disk = Disk(path, device, files / "control")
+        disk = Disk(path, device, files / "control", filesystem, server)
         stack.callback(disk.restore)
         disk.set_profile(profile)
         yield disk

@@ -10,11 +10,13 @@ import re
 import shlex
 import signal
 import tempfile
+import tomllib
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from .images import Image
 from .mounts import tmpfs
@@ -98,9 +100,9 @@ class Engine(Site, ABC):
 
     @abstractmethod
     def run_command(
-        self, image: Image, *, served: bool, options: Sequence[Word] = (), name: str = ""
+        self, image: Image, *, wrapped: bool = False, options: Sequence[Word] = (), name: str = ""
     ) -> list[Word]:
-        """Runs the image's own command, or the one that is appended."""
+        """Runs the image's own command, or the one that is appended; `wrapped`, under yolo-runc."""
 
     @abstractmethod
     def layers(self, image: Image) -> list[Path]:
@@ -117,6 +119,20 @@ def _new_name() -> str:
     return f"c{uuid.uuid4().hex[:12]}"
 
 
+def _ctr(state: Path) -> list[Word]:
+    quiet = ["env", "CONTAINERD_SUPPRESS_DEPRECATION_WARNINGS=1"]
+    return [*quiet, "/usr/bin/ctr", "--address", state / "containerd.sock"]
+
+
+def _snapshots(ctr: Sequence[Word], image: Image) -> list[Path]:
+    chain, *rest = image.digests
+    for digest in rest:
+        chain = "sha256:" + hashlib.sha256(f"{chain} {digest}".encode()).hexdigest()
+    # The next garbage collection removes the view.
+    command = run(*ctr, "snapshots", "view", "--target=/", _new_name(), chain)
+    return [Path(path) for path in re.findall(r"/[^\s:=,]+/snapshots/\d+/fs", command)]
+
+
 class Containerd(Engine):
     name = "containerd"
 
@@ -127,23 +143,18 @@ class Containerd(Engine):
         self.call("images", "import", archive)
 
     def client(self) -> list[Word]:
-        return ["/usr/bin/ctr", "--address", self.state / "containerd.sock"]
+        return _ctr(self.state)
 
     def run_command(
-        self, image: Image, *, served: bool, options: Sequence[Word] = (), name: str = ""
+        self, image: Image, *, wrapped: bool = False, options: Sequence[Word] = (), name: str = ""
     ) -> list[Word]:
         name = name or _new_name()
-        runtime: list[Word] = ["--runc-binary", program("yolo-runc")] if served else []
+        runtime: list[Word] = ["--runc-binary", program("yolo-runc")] if wrapped else []
         cgroup = f"--cgroup=/{self.cgroup}/{name}"
         return [*self.client(), "run", *runtime, cgroup, *options, image.tag, name]
 
     def layers(self, image: Image) -> list[Path]:
-        chain, *rest = image.digests
-        for digest in rest:
-            chain = "sha256:" + hashlib.sha256(f"{chain} {digest}".encode()).hexdigest()
-        # The next garbage collection removes the view.
-        command = self.call("snapshots", "view", "--target=/", _new_name(), chain)
-        return [Path(path) for path in re.findall(r"/[^\s:=,]+/snapshots/\d+/fs", command)]
+        return _snapshots(self.client(), image)
 
     def remove_containers(self) -> None:
         for task in self.call("tasks", "list", "--quiet").split():
@@ -159,11 +170,14 @@ class Containerd(Engine):
 
 
 class CriContainerd(Containerd):
-    """With the interface that a kubelet uses. Pods have to be in the node's own network."""
+    """With the interface that a kubelet uses. Pods have to be in the node's own network.
 
-    def __init__(self, store: Path, sandbox: Image) -> None:
+    `configs` are texts in version 2 of config.toml, which are merged in their order.
+    """
+
+    def __init__(self, store: Path, sandbox: Image, *configs: str) -> None:
         super().__init__(store)
-        self.sandbox = sandbox
+        self.sandbox, self.configs = sandbox, configs
 
     def _start(self, stack: ExitStack) -> None:
         settings = f"""
@@ -173,18 +187,39 @@ class CriContainerd(Containerd):
             restrict_oom_score_adj = true
             cni.conf_dir = "{self.state}/cni"
         """
-        shipped = shipped_config("containerd/config.toml")
-        _start_containerd(stack, self.store, self.state, shipped + settings)
+        _start_containerd(stack, self.store, self.state, settings, *self.configs)
 
     def client(self) -> list[Word]:
         return [*super().client(), "--namespace=k8s.io"]
 
 
-def _start_containerd(stack: ExitStack, root: Path, state: Path, cri_config: str = "") -> Path:
+def _merged_toml(documents: Sequence[dict[str, Any]]) -> str:
+    """Later settings replace earlier ones."""
+    tables: dict[tuple[str, ...], dict[str, Any]] = {}
+
+    def add(path: tuple[str, ...], table: dict[str, Any]) -> None:
+        settings = tables.setdefault(path, {})
+        for key, value in table.items():
+            if isinstance(value, dict):
+                add((*path, key), value)
+            else:
+                settings[key] = value
+
+    for document in documents:
+        add((), document)
+    lines = []
+    for path, settings in sorted(tables.items()):
+        lines += [f"[{'.'.join(map(json.dumps, path))}]"] if path else []
+        lines += [f"{key} = {json.dumps(value)}" for key, value in settings.items()]
+    return "\n".join(lines)
+
+
+def _start_containerd(stack: ExitStack, root: Path, state: Path, *cri_configs: str) -> Path:
     socket, config = state / "containerd.sock", state / "containerd.toml"
-    unused = ["io.containerd.internal.v1.opt", *([] if cri_config else [CRI])]
+    unused = ["io.containerd.internal.v1.opt", *([] if cri_configs else [CRI])]
     unused += [f"io.containerd.snapshotter.v1.{name}" for name in ("aufs", "btrfs", "zfs")]
-    config.write_text(f"disabled_plugins = {json.dumps(unused)}\n" + (cri_config or "version = 2"))
+    documents = [{"version": 2, "disabled_plugins": unused}, *map(tomllib.loads, cri_configs)]
+    config.write_text(_merged_toml(documents))
     places: list[Word] = ["--root", root, "--state", state / "containerd", "--address", socket]
     search = ["env", f"PATH={state}/bin:{os.environ['PATH']}"]
     command = [*search, "unshare", "--net", "/usr/bin/containerd", "--config", config, *places]
@@ -200,10 +235,10 @@ class DockerLike(Engine):
         self.call("load", "--quiet", "--input", archive)
 
     def run_command(
-        self, image: Image, *, served: bool, options: Sequence[Word] = (), name: str = ""
+        self, image: Image, *, wrapped: bool = False, options: Sequence[Word] = (), name: str = ""
     ) -> list[Word]:
-        runtime = "--runtime=yolo" if served else "--runtime=runc"
-        return [*self.client(), "run", runtime, *self.container_options(name), *options, image.tag]
+        runtime = ["--runtime=yolo"] if wrapped else []
+        return [*self.client(), "run", *runtime, *self.container_options(name), *options, image.tag]
 
     def container_options(self, name: str = "") -> list[Word]:
         common = ["--network=none", f"--cgroup-parent=/{self.cgroup}", "--pull=never"]
@@ -222,20 +257,25 @@ class DockerLike(Engine):
         self.call("rmi", image.tag)
 
     @abstractmethod
-    def builder(self, *, served: bool) -> AbstractContextManager[list[Word]]:
+    def builder(self, *, wrapped: bool) -> AbstractContextManager[list[Word]]:
         """The command that builds an image."""
 
 
 class Docker(DockerLike):
     name = "docker"
 
+    def __init__(self, store: Path, **settings: Any) -> None:
+        """`settings` are added to daemon.json, with - for _."""
+        super().__init__(store)
+        self.data_root, self.containerd_root = store, store / "containerd"
+        self.settings = {key.replace("_", "-"): value for key, value in settings.items()}
+
     def _start(self, stack: ExitStack) -> None:
         config = json.loads(shipped_config("docker/daemon.json")) | {
-            "containerd": str(_start_containerd(stack, self.store / "containerd", self.state)),
-            "data-root": str(self.store),
+            "containerd": str(_start_containerd(stack, self.containerd_root, self.state)),
+            "data-root": str(self.data_root),
             "exec-root": str(self.state / "docker"),
             "pidfile": str(self.state / "docker.pid"),
-            "deprecated-key-path": str(self.state / "key.json"),
             "hosts": [f"unix://{self.state}/docker.sock"],
             "cgroup-parent": f"/{self.cgroup}",
             "storage-driver": "overlay2",
@@ -244,8 +284,11 @@ class Docker(DockerLike):
             "ip-forward": False,
             "ip-masq": False,
         }
+        # It would write a key to /etc/docker. Later releases refuse this setting.
+        if "version 20." in run("/usr/sbin/dockerd", "--version"):
+            config["deprecated-key-path"] = str(self.state / "key.json")
         path = self.state / "daemon.json"
-        path.write_text(json.dumps(config))
+        path.write_text(json.dumps(config | self.settings))
         command: list[Word] = ["unshare", "--net", "/usr/sbin/dockerd", "--config-file", path]
         daemon = stack.enter_context(background(command, "dockerd"))
         daemon.wait_for_output("API listen on", ENGINE_SECONDS)
@@ -261,9 +304,9 @@ class Docker(DockerLike):
         )
 
     @contextmanager
-    def builder(self, *, served: bool) -> Iterator[list[Word]]:
+    def builder(self, *, wrapped: bool) -> Iterator[list[Word]]:
         # A build cannot choose its runtime.
-        self._set_default_runtime("yolo" if served else "runc")
+        self._set_default_runtime("yolo" if wrapped else "runc")
         try:
             yield [*self.client(), "build", "--network=none"]
         finally:
@@ -275,15 +318,31 @@ class Docker(DockerLike):
         return ["/usr/bin/docker", host, "--config", self.state / "client"]
 
 
+class DockerWithContainerdStore(Docker):
+    """As Docker 29 is installed: the layers are containerd's, outside Docker's own directory."""
+
+    def __init__(self, store: Path) -> None:
+        features = {"containerd-snapshotter": True}
+        super().__init__(store, features=features, storage_driver="overlayfs")
+        self.data_root, self.containerd_root = store.with_name(f"{store.name}-docker"), store
+
+    def layers(self, image: Image) -> list[Path]:
+        return _snapshots([*_ctr(self.state), "--namespace=moby"], image)
+
+
 class Podman(DockerLike):
     name = "podman"
+
+    def __init__(self, store: Path, runtime: Word = "runc") -> None:
+        super().__init__(store)
+        self.default_runtime = runtime
 
     def _start(self, stack: ExitStack) -> None:
         # Podman caches what it knows of blobs there, whatever its store.
         stack.enter_context(tmpfs(Path("/var/lib/containers")))
         settings = (
-            '[engine]\nruntime = "runc"\ncgroup_manager = "cgroupfs"\nevents_logger = "none"\n'
-            'lock_type = "file"\nstop_timeout = 0\n'
+            f'[engine]\nruntime = "{self.default_runtime}"\ncgroup_manager = "cgroupfs"\n'
+            'events_logger = "none"\nlock_type = "file"\nstop_timeout = 0\n'
         )
         # Its default limits are above what some machines allow.
         (self.state / "containers.conf").write_text(
@@ -295,14 +354,15 @@ class Podman(DockerLike):
 
     def client(self) -> list[Word]:
         return [
-            *("env", f"CONTAINERS_CONF={self.state}/containers.conf", "/usr/bin/podman"),
+            *("env", "PODMAN_IGNORE_CGROUPSV1_WARNING=1"),
+            *(f"CONTAINERS_CONF={self.state}/containers.conf", "/usr/bin/podman"),
             *("--root", self.store, "--runroot", self.state / "storage"),
             *("--tmpdir", self.state / "libpod", "--storage-driver=overlay"),
         ]
 
     @contextmanager
-    def builder(self, *, served: bool) -> Iterator[list[Word]]:
-        runtime = program("yolo-runc") if served else "runc"
+    def builder(self, *, wrapped: bool) -> Iterator[list[Word]]:
+        runtime = program("yolo-runc") if wrapped else "runc"
         options = ["--network=none", "--pull-never", f"--cgroup-parent=/{self.cgroup}/build"]
         yield [*self.client(), "--runtime", runtime, "build", *options]
 

@@ -18,11 +18,20 @@ print("container is ready", flush=True)
 server.serve_forever()
 """
 
+INFERENCE = """
+import signal, torch
+model = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 3), torch.nn.Flatten(), torch.nn.Linear(288, 4))
+with torch.no_grad():
+    print(model(torch.ones(1, 3, 8, 8)).argmax(), "container is ready", flush=True)
+signal.pause()
+"""
+
 # For each image, its command and the line with which that is ready.
 STARTS: dict[str, tuple[list[str], str]] = {
     "minimal": (["bash", "-c", "ls -l /etc >/dev/null; echo container is ready"], "is ready"),
     "redis": (["redis-server", "--save", ""], "Ready to accept connections"),
     "python": (["python3", "-c", PYTHON_SERVER], "is ready"),
+    "torch": (["python3", "-c", INFERENCE], "is ready"),
     "postgres": (
         [
             *("setpriv", "--reuid=postgres", "--regid=postgres", "--init-groups"),

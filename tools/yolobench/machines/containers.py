@@ -160,10 +160,12 @@ class Containers(Workload):
         self.site = SITES[self.case.machine](self.place / "engine")
         self.mount_options = ["allow_other"] + ["immutable"] * (self.case.machine == "oci")
         source, store = self.site.store, self.home / "captured"
-        setting = replace(self.unmeasured(), served=True, views={source: self.home / "mount"})
-        with self._running(setting):
+        setting = replace(self.unmeasured(), views={source: self.home / "mount"})
+        # Only what is read through the mount is recorded exactly.
+        options = [*self.mount_options, "layers=fuse"]
+        with self._running(setting, wrapped=True):
             self.layers = [self._load(each) for each in self.images]
-            with yolofs(source, setting.views[source], store, *self.mount_options) as mount:
+            with yolofs(source, setting.views[source], store, *options) as mount:
                 for index in range(count):
                     with closing(self.machine(setting, index)) as one, mount.capturing(str(index)):
                         one.boot()
@@ -194,9 +196,9 @@ class Containers(Workload):
         yield {}
 
     @contextmanager
-    def _running(self, setting: Setting) -> Iterator[None]:
+    def _running(self, setting: Setting, *, wrapped: bool) -> Iterator[None]:
         runtime: list[Word] = [str(self.experiment.runtime(setting.case))]
-        if setting.served and isinstance(self.site, Engine):
+        if wrapped and isinstance(self.site, Engine):
             runtime = [program("yolo-runc"), f"--yolo-runtime={runtime[0]}"]
         self.runtime = self.site.set_runtime(*runtime)
         with self.site.running():
@@ -204,7 +206,7 @@ class Containers(Workload):
 
     @contextmanager
     def host(self, setting: Setting) -> Iterator[None]:
-        with self._running(setting):
+        with self._running(setting, wrapped=setting.served and not setting.case.native_layers):
             time.sleep(SETTLE_SECONDS)
             self.storage.forget_metadata()
             for layers in self.layers[: setting.case.count] if setting.in_memory else []:

@@ -1,21 +1,20 @@
-"""Real engines: a container on yolofs is a native one, to itself and to the engine's commands."""
+"""layers=fuse: a container on yolofs is a native one, to itself and to the engine's commands."""
 
 import contextlib
 import json
 import os
 import signal
-import tarfile
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from engine_variants import make_engine, params, releases_of
 from layers import LONG_VALUE, hard_layers, member, numbered_layers, write_layer
+from sites import CHANGE, LOOK, Site, listing, top_layer, used_bytes
 
-from harness import MIB, Mount, run, seeded, spawn, wait_until
+from harness import MIB, run, seeded, wait_until
 from harness.namespace import BIN
-from yololab.engines import ENGINES, Engine
 from yololab.images import Image, debian_image
 from yololab.mounts import mounted, tmpfs
 
@@ -23,52 +22,13 @@ from yololab.mounts import mounted, tmpfs
 pytestmark = pytest.mark.time_limit(900)
 
 FULL = pytest.mark.full
-ALL_ENGINES = ["docker", pytest.param("containerd", marks=FULL), pytest.param("podman", marks=FULL)]
-
-LOOK = """
-cd /t
-find . -printf '%p %y %m %U:%G %n %l\\n' ! -type d -printf '%p %s\\n' | sort
-find . -type f -exec md5sum {} + | sort
-getfattr --recursive --physical --no-dereference --dump --match=- . | sort
-echo devices $(find /t /usr/bin -printf '%D\\n' | sort -u | wc -l)
-echo links $(find . -samefile linked | sort)
-nobody='setpriv --reuid=65534 --regid=65534 --clear-groups'
-$nobody ./capable CapEff /proc/self/status
-echo setuid $($nobody ./setuid -u)
-$nobody cat secret 2>&1 || true
-"""
-CHANGE = """
-cd /t
-inode=$(stat -c %i data)
-printf changed | dd of=data bs=1 seek=5000 conv=notrunc status=none
-test $inode = $(stat -c %i data)
-chmod 640 xattrs
-touch capable setuid
-echo more >>link
-mv moved renamed
-rm -r removed merged/old
-mkdir removed
-"""
+ALL_ENGINES = params("docker", "containerd", "podman", "docker26-containerd-store")
 
 
-@dataclass
-class Site:
-    engine: Engine
-    mount: Mount
-    image: Image
-
-    def command(self, script, *, served=True, image=None, options=(), name=""):
-        start = self.engine.run_command(
-            image or self.image, served=served, options=options, name=name
-        )
-        return [*start, "bash", "-ec", script]
-
+class FuseSite(Site):
     def run(self, script, *, served=True, **settings):
         with self.serving(int(served)):
-            return run(*self.command(script, served=served, **settings)).stdout
-
-    def call(self, *arguments, **settings):
-        return run(*self.engine.client(), *arguments, **settings).stdout
+            return super().run(script, wrapped=served, **settings)
 
     @contextlib.contextmanager
     def serving(self, count):
@@ -79,33 +39,10 @@ class Site:
 
     @contextlib.contextmanager
     def looping(self, script):
-        """A container that runs `script` until the block ends, and must not fail meanwhile."""
-        with tempfile.TemporaryDirectory(dir="/run") as shared:
-            options = [f"--mount=type=bind,src={shared},dst=/shared"]
-            if self.engine.name == "containerd":
-                options[0] += ",options=rbind"
-            loop = f"until test -e /shared/stop; do {script}; echo >>/shared/rounds; done"
-            rounds = Path(shared, "rounds")
-            rounds.touch()
-
-            def wait_for_round():
-                goal = rounds.stat().st_size + 2
-                wait_until(lambda: client.poll() is not None or rounds.stat().st_size >= goal)
-
-            with self.serving(1):
-                client = spawn(*self.command(loop, options=options))
-                wait_for_round()
-            try:
-                yield wait_for_round
-                wait_for_round()
-            finally:
-                Path(shared, "stop").touch()
-                output = client.communicate()
-            assert (client.returncode, output) == (0, ("", ""))
-
-    def capture(self, name, command, *options):
-        self.mount.ctl("capture", name, *options, "--", *command)
-        return self.mount.images()[name]
+        before = self.mount.status()["starts_served"]
+        with super().looping(script) as wait_for_round:
+            assert self.mount.status()["starts_served"] == before + 1
+            yield wait_for_round
 
 
 @pytest.fixture(scope="module", params=ALL_ENGINES)
@@ -116,7 +53,8 @@ def running(request):
         stack.enter_context(tmpfs(scratch))
         run("mke2fs", "-q", "-t", "ext4", scratch / "disk", "4G")
         disk = stack.enter_context(mounted(scratch / "ext4", "-o", "loop", scratch / "disk"))
-        engine = ENGINES[request.param](disk / "engine")
+        stack.enter_context(releases_of(request.param))
+        engine = make_engine(request.param, disk / "engine")
         stack.enter_context(engine.running())
         minimal = debian_image("minimal")
         image = minimal.with_layers("hard", hard_layers(scratch, minimal.layers[0]))
@@ -127,13 +65,14 @@ def running(request):
 @pytest.fixture
 def site(running, mounts):
     engine, image = running
-    yield Site(engine, mounts(engine.store, options=["allow_other"]), image)
+    yield FuseSite(
+        engine, mounts(engine.store, options=["allow_other", "layers=fuse"]), image, wrapped=True
+    )
     engine.remove_containers()
 
 
 def only(*names):
-    marked = [pytest.param(name, marks=[] if name == "docker" else FULL) for name in names]
-    return pytest.mark.parametrize("running", marked, indirect=True)
+    return pytest.mark.parametrize("running", params(*names), indirect=True)
 
 
 def test_inside_everything_equals_a_native_start(site):
@@ -162,6 +101,20 @@ def test_inside_everything_equals_a_native_start(site):
     assert traffic.hit > MIB
 
 
+@pytest.mark.page_cache
+def test_the_ssd_tier_serves_a_start_with_no_blocks_in_ram(site):
+    script = "md5sum /t/data; ls /t"
+    native = site.run(script, served=False)
+    captured = site.capture("ssd", site.command(script))
+    site.engine.remove_containers()
+    site.mount.options.append("tier=ssd")
+    site.mount.remount()
+    with site.mount.traffic() as traffic:
+        assert site.run(script) == native
+    assert traffic.miss <= captured["bytes"] / 100 < MIB < traffic.hit
+    assert site.mount.images()["ssd"]["ram_bytes"] == 0
+
+
 def test_a_5_gib_sparse_file_is_copied_up_with_its_holes(site):
     sparse = site.engine.layers(site.image)[0] / "sparse"
     with sparse.open("wb") as file:
@@ -179,28 +132,6 @@ def test_a_5_gib_sparse_file_is_copied_up_with_its_holes(site):
         assert site.run(script) == native
     finally:
         sparse.unlink()
-
-
-def listing(path, keep=lambda name: name.startswith("t/")):
-    with tarfile.open(path) as tar:
-        return {
-            each.name: (
-                (each.type, each.mode, each.uid, each.linkname),
-                {key: value for key, value in each.pax_headers.items() if "xattr" in key},
-                each.isfile() and tar.extractfile(each).read(),
-            )
-            for each in tar
-            if keep(each.name)
-        }
-
-
-def top_layer(site, tag, scratch):
-    site.call("save", "--output", scratch / "saved.tar", tag)
-    with tarfile.open(scratch / "saved.tar") as tar:
-        name = json.load(tar.extractfile("manifest.json"))[0]["Layers"][-1]
-        (scratch / "top.tar").write_bytes(tar.extractfile(name).read())
-    (scratch / "saved.tar").unlink()
-    return listing(scratch / "top.tar")
 
 
 def use_every_command(site, scratch, served):
@@ -264,7 +195,7 @@ def test_a_build_gives_what_it_gives_natively(site, scratch):
     for served in (False, True):
         # Podman builds in a second mount of the overlay, which yolo-runc leaves alone.
         count = int(served and site.engine.name == "docker")
-        with site.engine.builder(served=served) as build, site.serving(count):
+        with site.engine.builder(wrapped=served) as build, site.serving(count):
             run(*build, "--no-cache", "--tag=localhost/built:lab", scratch / "context")
         seen.append(site.run(LOOK, served=False, image=Image("built", [], [], "")))
         site.engine.remove_containers()
@@ -278,11 +209,6 @@ def load_on_top(site, name, layers):
     image = site.image.with_layers(name, layers)
     site.engine.load(image)
     return image
-
-
-def used_bytes(path):
-    status = os.statvfs(path)
-    return (status.f_blocks - status.f_bfree) * status.f_frsize
 
 
 @pytest.mark.parametrize("removal", ["rmi", "prune"])
