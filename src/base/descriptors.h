@@ -14,6 +14,7 @@
  */
 #pragma once
 
+#include <errno.h>
 #include <glib.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -46,6 +47,23 @@ void yolo_descriptors_release(YoloDescriptors *descriptors, unsigned count);
 
 /* Whether one more spare would push none out. */
 bool yolo_descriptors_have_room(YoloDescriptors *descriptors);
+
+/*
+ * Repeats a call that returns a descriptor while it fails with EMFILE, for at most this long. What
+ * is set aside is shared by all threads, so a crowd of them can use it up for a moment.
+ */
+#define YOLO_AWAIT_DESCRIPTOR(seconds, call)                                \
+    __extension__({                                                         \
+        int awaited;                                                        \
+        for (int64_t left = (int64_t)(seconds)*1000;                        \
+             (awaited = (call)) < 0 && errno == EMFILE && left > 0; left--) \
+            g_usleep(1000);                                                 \
+        awaited;                                                            \
+    })
+
+/* The first is for a reserved descriptor. Others give up, as they may be waiting for each other. */
+#define YOLO_WAIT_FOR_EVER G_MAXINT
+#define YOLO_WAIT_A_WHILE 10
 
 /* A descriptor whose loss costs only speed. The budget may close it whenever it is not in use. */
 typedef struct YoloSpare YoloSpare;

@@ -1,5 +1,29 @@
-add_library(yolo-fs STATIC buffers.c caller.c dispatch.c fs.c handles.c lane.c layer_nodes.c
-                           lookup.c nodes.c op_attributes.c op_directories.c op_names.c open_route.c op_open.c
-                           op_read.c op_write.c op_xattrs.c pages.c passthrough.c push.c
-                           recorder.c slots.c watch.c)
+add_library(yolo-fs STATIC
+    buffers.c
+    caller.c
+    dispatch.c
+    fs.c
+    handles.c
+    lane.c
+    layer_nodes.c
+    locks.c
+    lookup.c
+    nodes.c
+    op_attributes.c
+    op_directories.c
+    op_locks.c
+    op_names.c
+    op_open.c
+    op_read.c
+    op_write.c
+    op_xattrs.c
+    open_route.c
+    order.c
+    pages.c
+    passthrough.c
+    postponed.c
+    push.c
+    recorder.c
+    slots.c
+    watch.c)
 target_link_libraries(yolo-fs PUBLIC yolo-cache PkgConfig::FUSE)

@@ -5,6 +5,8 @@
 #include "fs/lane.h"
 #include "fs/layer_nodes.h"
 #include "fs/operations.h"
+#include "fs/order.h"
+#include "fs/postponed.h"
 #include "fs/slots.h"
 
 #include <errno.h>
@@ -74,6 +76,31 @@ end(YoloDispatch *dispatch, bool was_inline)
         pthread_cond_broadcast(&dispatch->changed);
 }
 
+/* For every request that has been answered, while it is still in its slot. */
+static void
+note_answer(YoloFs *fs, const YoloSlot *slot)
+{
+    if (yolo_order_leave(fs->order, &slot->header))
+        yolo_postponed_wake(fs->postponed);
+}
+
+static void
+fail(YoloFs *fs, const YoloSlot *slot, int error)
+{
+    yolo_slot_fail(fs->slots, slot, error);
+    note_answer(fs, slot);
+}
+
+/* Returns false if the request has been postponed instead of being answered. */
+static bool
+process(YoloFs *fs, YoloSlot *slot)
+{
+    yolo_slot_process(fs->slots, slot, fs->session);
+    if (!slot->postponed)
+        note_answer(fs, slot);
+    return !slot->postponed;
+}
+
 static void
 run_parked(void *item, void *context)
 {
@@ -83,8 +110,10 @@ run_parked(void *item, void *context)
     if (slot->header.opcode != FUSE_READ)
         yolo_thread_await_end(slot->holder);
     begin(dispatch);
-    yolo_slot_process(dispatch->fs->slots, slot, dispatch->fs->session);
-    yolo_slot_free(dispatch->fs->slots, slot);
+    if (process(dispatch->fs, slot))
+        yolo_slot_free(dispatch->fs->slots, slot);
+    else
+        yolo_postponed_add(dispatch->fs->postponed, slot);
     end(dispatch, false);
 }
 
@@ -130,14 +159,36 @@ answer_at_once(YoloDispatch *dispatch, YoloSlot *slot)
     return true;
 }
 
+static void
+resume(YoloFs *fs, YoloSlot *slot)
+{
+    fs->dispatch->accepted++;
+    yolo_lane_push(lane_for(fs->dispatch, slot), slot);
+}
+
+/* For the slot of a receiver, which needs it for the next request. */
+static void
+postpone(YoloFs *fs, YoloSlot *slot)
+{
+    YoloSlot *parked = yolo_slot_park(fs->slots, slot);
+
+    /* To that answer to an interrupt, the kernel sends it again. */
+    if (parked)
+        yolo_postponed_add(fs->postponed, parked);
+    else
+        fail(fs, slot, slot->header.opcode == FUSE_INTERRUPT ? EAGAIN : ENOMEM);
+}
+
 /* Leaves the slot empty. */
 static void
 route(YoloDispatch *dispatch, YoloSlot *slot)
 {
     YoloFs *fs = dispatch->fs;
+    bool is_interrupt = slot->header.opcode == FUSE_INTERRUPT;
 
-    /* Like the source, yolofs finishes what it has begun. The kernel needs no answer to this. */
-    if (slot->header.opcode == FUSE_INTERRUPT || answer_at_once(dispatch, slot)) {
+    if (is_interrupt)
+        postpone(fs, slot);
+    if (is_interrupt || answer_at_once(dispatch, slot)) {
         yolo_slot_empty(slot);
         return;
     }
@@ -153,7 +204,8 @@ route(YoloDispatch *dispatch, YoloSlot *slot)
         }
         begin(dispatch);
     }
-    yolo_slot_process(fs->slots, slot, fs->session);
+    if (!process(fs, slot))
+        postpone(fs, slot);
     yolo_slot_empty(slot);
     end(dispatch, is_inline);
 }
@@ -163,10 +215,14 @@ receive(void *data)
 {
     g_autofree Receiver *receiver = data;
     YoloDispatch *dispatch = receiver->dispatch;
+    YoloOrder *order = dispatch->fs->order;
+    YoloReader *reader = yolo_order_add_reader(order);
 
     for (;;) {
-        int result = yolo_slot_receive(dispatch->fs->slots, receiver->slot);
+        yolo_order_begin_read(reader);
 
+        int result = yolo_slot_receive(dispatch->fs->slots, receiver->slot);
+        yolo_order_end_read(order, reader, result == 0 ? &receiver->slot->header : NULL);
         if (result == 0)
             route(dispatch, receiver->slot);
         else if (result == -ENODEV || result == -ECONNABORTED)
@@ -185,6 +241,8 @@ yolo_dispatch_new(YoloFs *fs)
     YoloDispatch *dispatch = g_new0(YoloDispatch, 1);
 
     dispatch->fs = fs;
+    fs->order = yolo_order_new();
+    fs->postponed = yolo_postponed_new(fs, resume);
     dispatch->data = yolo_lane_new("data", DATA_THREADS, run_parked, dispatch);
     dispatch->metadata = yolo_lane_new("metadata", METADATA_THREADS, run_parked, dispatch);
     dispatch->store = yolo_lane_new("store", STORE_THREADS, run_parked, dispatch);
@@ -214,16 +272,18 @@ replay(YoloDispatch *dispatch, YoloSlot *slot)
 {
     YoloFs *fs = dispatch->fs;
 
-    if (slot->crashes > YOLO_MAX_CRASHES) {
+    yolo_order_enter(fs->order, &slot->header);
+    if (slot->header.opcode == FUSE_INTERRUPT) {
+        yolo_postponed_add(fs->postponed, slot);
+    } else if (slot->crashes > YOLO_MAX_CRASHES) {
         g_warning("a request (FUSE opcode %u) has crashed %u workers, and fails with EIO",
                   slot->header.opcode, slot->crashes);
-        yolo_slot_fail(fs->slots, slot, EIO);
+        fail(fs, slot, EIO);
         yolo_slot_free(fs->slots, slot);
     } else if (answer_at_once(dispatch, slot)) {
         yolo_slot_free(fs->slots, slot);
     } else {
-        dispatch->accepted++;
-        yolo_lane_push(lane_for(dispatch, slot), slot);
+        resume(fs, slot);
     }
 }
 
@@ -241,6 +301,8 @@ yolo_fs_start(YoloFs *fs, GError **error)
     for (guint i = 0; i < left->len; i++)
         replay(dispatch, left->pdata[i]);
 
+    if (!yolo_postponed_start(fs->postponed))
+        return yolo_fail(error, "cannot start the thread that waits for locks");
     dispatch->locked = true;
     for (unsigned i = 0; i < count; i++) {
         bool locked = false;

@@ -6,6 +6,7 @@
 #include "fs/dispatch.h"
 #include "fs/handles.h"
 #include "fs/layer_nodes.h"
+#include "fs/locks.h"
 #include "fs/operations.h"
 #include "fs/pages.h"
 #include "fs/passthrough.h"
@@ -28,20 +29,20 @@ yolo_fs_create(YoloFsState *state, GError **error)
     return yolo_table_create(&state->nodes, "yolofs-nodes", sizeof(YoloNode), MAX_NODES, error) &&
            yolo_table_create(&state->handles, "yolofs-handles", sizeof(YoloHandle), MAX_HANDLES,
                              error) &&
-           yolo_slots_create(state, error);
+           yolo_locks_create(state, error) && yolo_slots_create(state, error);
 }
 
 static void
 op_init(void *fs, struct fuse_conn_info *connection)
 {
     /*
-     * What is left out matters as much. Without the lock capabilities, HANDLE_KILLPRIV and
-     * ATOMIC_O_TRUNC, the kernel keeps locks, clears setuid and truncates by setattr. With
+     * What is left out matters as much. Without HANDLE_KILLPRIV and
+     * ATOMIC_O_TRUNC, the kernel clears setuid and truncates by setattr. With
      * AUTO_INVAL_DATA a utime would empty the page cache, and the writeback cache would
      * acknowledge writes that the source has not seen. Only passthrough takes setuid over.
      */
     connection->want =
-        FUSE_CAP_POSIX_ACL | FUSE_CAP_DONT_MASK |
+        FUSE_CAP_POSIX_ACL | FUSE_CAP_DONT_MASK | FUSE_CAP_POSIX_LOCKS | FUSE_CAP_FLOCK_LOCKS |
         (connection->capable &
          (FUSE_CAP_ASYNC_READ | FUSE_CAP_ASYNC_DIO | FUSE_CAP_PARALLEL_DIROPS |
           FUSE_CAP_READDIRPLUS | FUSE_CAP_READDIRPLUS_AUTO | FUSE_CAP_CACHE_SYMLINKS));
@@ -63,6 +64,7 @@ open_session(YoloFs *fs, GError **error)
 
     yolo_add_attribute_operations(&operations);
     yolo_add_directory_operations(&operations);
+    yolo_add_lock_operations(&operations);
     yolo_add_name_operations(&operations);
     yolo_add_open_operations(&operations);
     yolo_add_read_operations(&operations);
@@ -82,6 +84,7 @@ yolo_fs_attach(YoloFsState *state, YoloServed *served, YoloLayers *layers, YoloD
     g_auto(YoloNodeRef) root = {0};
 
     fs->state = state;
+    fs->descriptors = kept;
     fs->served = served;
     fs->layers = layers;
     fs->privileged = yolo_caller_prepare();
@@ -90,7 +93,8 @@ yolo_fs_attach(YoloFsState *state, YoloServed *served, YoloLayers *layers, YoloD
     yolo_descriptors_keep(kept, state->device_fd);
     if (!(fs->slots = yolo_slots_attach(state, kept, error)) ||
         !(fs->nodes = yolo_nodes_attach(state, layers, kept, error)) ||
-        !yolo_handles_attach(fs, kept, error) || !open_session(fs, error))
+        !yolo_handles_attach(fs, kept, error) || !(fs->locks = yolo_locks_attach(fs, error)) ||
+        !open_session(fs, error))
         return NULL;
     yolo_node_get(fs->nodes, FUSE_ROOT_ID, &root);
     fs->source_device = root.node->device;

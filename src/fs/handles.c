@@ -56,6 +56,7 @@ yolo_handle_new(YoloFs *fs, YoloNodeRef *ref, int flags)
         .uid = opener->uid,
         .gid = opener->gid,
         .fds = {-1, -1, -1, -1},
+        .flock_fd = -1,
     };
     handle->node = g_steal_pointer(&ref->node);
     yolo_table_commit(fs->handles, handle);

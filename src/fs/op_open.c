@@ -5,8 +5,10 @@
 #include "fs/caller.h"
 #include "fs/handles.h"
 #include "fs/layer_nodes.h"
+#include "fs/locks.h"
 #include "fs/open_route.h"
 #include "fs/passthrough.h"
+#include "fs/postponed.h"
 
 #include <unistd.h>
 
@@ -108,7 +110,9 @@ open_node(fuse_req_t req, uint64_t id, int *creator, struct fuse_file_info *info
         close_handle(req, handle);
         return result;
     }
-    info->noflush = !yolo_handle_is_writable(handle) || handle->route == YOLO_ROUTE_PAST;
+
+    /* Any close frees a process's locks. An overlay keeps those on its layers' files to itself. */
+    info->noflush = yolo_node_is_gated(fs, handle->node);
     info->fh = yolo_table_id(fs->handles, handle);
     return 0;
 }
@@ -187,11 +191,30 @@ op_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode,
         fuse_reply_create(req, &entry, info);
 }
 
+/* Some filesystems report a write's failure at close. Closing a duplicate brings it out. */
+static void
+op_flush(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED, struct fuse_file_info *info)
+{
+    YoloFs *fs = yolo_fs_of(req);
+    YoloHandle *handle = yolo_handle_get(fs, info);
+    int fd = handle ? handle->fds[YOLO_FD_WRITE] : -1;
+    int duplicate =
+        fd < 0 ? -1 : YOLO_AWAIT_DESCRIPTOR(YOLO_WAIT_A_WHILE, fcntl(fd, F_DUPFD_CLOEXEC, 0));
+    int result = duplicate < 0 ? 0 : yolo_result(close(duplicate));
+
+    if (handle && yolo_locks_flush(fs, handle, info->lock_owner))
+        yolo_postponed_wake(fs->postponed);
+    fuse_reply_err(req, -result);
+}
+
 static void
 op_release(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED, struct fuse_file_info *info)
 {
-    YoloHandle *handle = yolo_handle_get(yolo_fs_of(req), info);
+    YoloFs *fs = yolo_fs_of(req);
+    YoloHandle *handle = yolo_handle_get(fs, info);
 
+    if (handle && yolo_locks_release(fs, handle))
+        yolo_postponed_wake(fs->postponed);
     if (handle)
         close_handle(req, handle);
     fuse_reply_err(req, 0);
@@ -202,6 +225,7 @@ yolo_add_open_operations(struct fuse_lowlevel_ops *operations)
 {
     operations->open = op_open;
     operations->create = op_create;
+    operations->flush = op_flush;
     operations->release = op_release;
     operations->releasedir = op_release;
 }

@@ -144,17 +144,6 @@ op_fsync(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED, int data_only, struct fuse
     fuse_reply_err(req, -sync_handle(fs, yolo_handle_get(fs, info), data_only));
 }
 
-/* Some filesystems report a write's failure at close. Closing a duplicate brings it out. */
-static void
-op_flush(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED, struct fuse_file_info *info)
-{
-    const YoloHandle *handle = yolo_handle_get(yolo_fs_of(req), info);
-    int fd = handle ? handle->fds[YOLO_FD_WRITE] : -1;
-    int duplicate = fd < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, 0);
-
-    fuse_reply_err(req, duplicate < 0 ? 0 : -yolo_result(close(duplicate)));
-}
-
 void
 yolo_add_write_operations(struct fuse_lowlevel_ops *operations)
 {
@@ -163,5 +152,4 @@ yolo_add_write_operations(struct fuse_lowlevel_ops *operations)
     operations->copy_file_range = op_copy_file_range;
     operations->fsync = op_fsync;
     operations->fsyncdir = op_fsync;
-    operations->flush = op_flush;
 }

@@ -7,9 +7,12 @@
 #include <pthread.h>
 
 typedef struct YoloBuffers YoloBuffers;
+typedef struct YoloLocks YoloLocks;
 typedef struct YoloNodes YoloNodes;
+typedef struct YoloOrder YoloOrder;
 typedef struct YoloPages YoloPages;
 typedef struct YoloPassthrough YoloPassthrough;
+typedef struct YoloPostponed YoloPostponed;
 typedef struct YoloRecorders YoloRecorders;
 typedef struct YoloSlots YoloSlots;
 typedef struct YoloWatches YoloWatches;
@@ -20,18 +23,22 @@ struct YoloFs {
     struct fuse_session *session;
     bool privileged; /* root, which acts for each caller */
     uint64_t source_device;
+    YoloDescriptors *descriptors;
     YoloServed *served;
     YoloLayers *layers;
     unsigned layer_losses; /* as last seen */
     YoloNodes *nodes;
     YoloTable *handles;
     pthread_mutex_t closing; /* keeps handles from closing under one who walks them */
+    YoloLocks *locks;
+    YoloOrder *order;
     YoloBuffers *buffers;
     YoloPages *pages;
     YoloPassthrough *passthrough;
     YoloRecorders *recorders;
     YoloWatches *watches;
     YoloSlots *slots;
+    YoloPostponed *postponed;
     YoloDispatch *dispatch;
 };
 

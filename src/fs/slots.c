@@ -78,7 +78,7 @@ needs_replay(YoloSlots *slots, const YoloSlot *slot)
 {
     uint32_t opcode = slot->header.opcode;
 
-    if (slot->header.len == 0 || opcode == FUSE_INTERRUPT)
+    if (slot->header.len == 0)
         return false;
     if (opcode == FUSE_FORGET || opcode == FUSE_BATCH_FORGET)
         return !slot->holder;
@@ -181,6 +181,7 @@ yolo_slot_process(YoloSlots *slots, YoloSlot *slot, struct fuse_session *session
     struct fuse_buf buffer = {.size = slot->header.len, .mem = &slot->header};
 
     slot->holder = yolo_thread_self();
+    slot->postponed = false;
     current = slot;
     fuse_session_process_buf(session, &buffer);
     current = NULL;
@@ -191,6 +192,13 @@ yolo_slot_process(YoloSlots *slots, YoloSlot *slot, struct fuse_session *session
      */
     if (slot->header.opcode > FUSE_SYNCFS)
         yolo_slot_fail(slots, slot, ENOSYS);
+}
+
+void
+yolo_slot_postpone(fuse_req_t req)
+{
+    current->postponed = true;
+    fuse_reply_none(req);
 }
 
 void

@@ -31,6 +31,15 @@ void yolo_slot_process(YoloSlots *slots, YoloSlot *slot, struct fuse_session *se
 /* Answers the request with an error, in place of handling it. */
 void yolo_slot_fail(YoloSlots *slots, const YoloSlot *slot, int error);
 
+/* In place of a reply, leaves the request that this thread is handling to postponed.h. */
+void yolo_slot_postpone(fuse_req_t req);
+
+static inline const void *
+yolo_slot_arguments(const YoloSlot *slot)
+{
+    return slot + 1;
+}
+
 void yolo_slot_empty(YoloSlot *slot);
 void yolo_slot_free(YoloSlots *slots, YoloSlot *slot);
 void yolo_slots_tidy(YoloSlots *slots);

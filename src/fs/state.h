@@ -33,6 +33,7 @@ typedef struct {
     _Atomic uint64_t metadata_misses;
     YoloTableState nodes;
     YoloTableState handles;
+    YoloTableState lock_owners;
     YoloTableState small_slots;
     YoloTableState large_slots;
 
@@ -75,6 +76,8 @@ typedef struct {
     bool inherited;             /* from a dead worker, so `lookups` may be too high */
     atomic_bool exposed;        /* it has been open for writing with a backing file */
     _Atomic int64_t written_at; /* when it was last opened for writing */
+    GSList *lock_owners;        /* these two are guarded as locks.h says */
+    bool locking;
     GQueue *idle_queue;
     GList idle;
     int64_t idle_since;
@@ -107,6 +110,8 @@ typedef struct {
     uint32_t gid;
     uint32_t direct_alignment;
     _Atomic int32_t fds[YOLO_FD_KINDS]; /* each is -1 until it is needed */
+    _Atomic int32_t flock_fd;           /* the one of those that flock() was called on, or -1 */
+    uint32_t reserved;                  /* descriptors of the budget */
 
     /* Each worker builds the rest for itself. */
     YoloNode *node;
@@ -118,6 +123,15 @@ typedef struct {
     int32_t backing;
 } YoloHandle;
 
+/* A process or an open file that holds byte-range locks on a node: see locks.h. */
+typedef struct {
+    uint64_t owner;     /* as the kernel names it */
+    uint64_t handle_id; /* the one that it last locked through */
+    uint32_t pid;
+    _Atomic int32_t fd; /* its own open file description of the source, which has the locks */
+    bool extra;         /* it has reserved that descriptor, since its handle's was taken */
+} YoloLockOwner;
+
 /* A request from the moment that the kernel hands it out until it is answered. */
 typedef struct {
     _Atomic YoloThreadId holder; /* the thread that began it; 0 until one does */
@@ -125,5 +139,6 @@ typedef struct {
     uint32_t crashes;            /* workers that it has brought down */
     bool replayed;
     bool large;
+    bool postponed;               /* by the operation that has just handled it */
     struct fuse_in_header header; /* `len` is 0 in an empty slot; the arguments follow */
 } YoloSlot;

@@ -11,6 +11,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
@@ -98,6 +99,23 @@ ssize_t
 pwritev2(int fd, const struct iovec *parts, int count, off_t offset, int flags)
 {
     return changed(syscall(SYS_pwritev2, fd, parts, count, offset, 0L, flags));
+}
+
+int
+flock(int fd, int operation)
+{
+    return (int)changed(syscall(SYS_flock, fd, operation));
+}
+
+int
+fcntl(int fd, int command, ...)
+{
+    va_list rest;
+
+    va_start(rest, command);
+    long result = syscall(SYS_fcntl, fd, command, va_arg(rest, long));
+    va_end(rest);
+    return (int)(command == F_OFD_SETLK ? changed(result) : result);
 }
 
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
