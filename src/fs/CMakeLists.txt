@@ -1,4 +1,5 @@
 add_library(yolo-fs STATIC
+    boots.c
     buffers.c
     caller.c
     dispatch.c
@@ -23,7 +24,9 @@ add_library(yolo-fs STATIC
     passthrough.c
     postponed.c
     push.c
+    readahead.c
     recorder.c
+    revalidate.c
     slots.c
     watch.c)
 target_link_libraries(yolo-fs PUBLIC yolo-cache PkgConfig::FUSE)

@@ -7,6 +7,7 @@
 #include "fs/operations.h"
 #include "fs/order.h"
 #include "fs/postponed.h"
+#include "fs/revalidate.h"
 #include "fs/slots.h"
 
 #include <errno.h>
@@ -303,6 +304,7 @@ yolo_fs_start(YoloFs *fs, GError **error)
 
     if (!yolo_postponed_start(fs->postponed))
         return yolo_fail(error, "cannot start the thread that waits for locks");
+    yolo_revalidate_start(fs);
     dispatch->locked = true;
     for (unsigned i = 0; i < count; i++) {
         bool locked = false;

@@ -89,20 +89,6 @@ yolo_handle_get(YoloFs *fs, const struct fuse_file_info *info)
     return yolo_table_get(fs->handles, info->fh);
 }
 
-/*
- * A power cut could keep a write's data and lose its ctime, and the store's binding would then
- * seem to apply still. So a new ctime is made durable first; rewriting the atime gives one.
- */
-static void
-outdate_bindings(int fd)
-{
-    struct stat status;
-
-    if (fstat(fd, &status) == 0 &&
-        futimens(fd, (struct timespec[]){status.st_atim, {.tv_nsec = UTIME_OMIT}}) == 0)
-        fsync(fd);
-}
-
 bool
 yolo_node_is_shared(const YoloFs *fs, const YoloNode *node)
 {
@@ -122,10 +108,6 @@ yolo_node_open_writer(YoloFs *fs, YoloNode *node, int flags)
         return -errno;
 
     node->written_at = g_get_monotonic_time();
-
-    g_autoptr(YoloMap) served = yolo_served_map(fs->served, &file);
-    if (served)
-        outdate_bindings(fd);
     yolo_served_withdraw(fs->served, &file);
     return fd;
 }

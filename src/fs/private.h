@@ -35,6 +35,7 @@ struct YoloFs {
     YoloBuffers *buffers;
     YoloPages *pages;
     YoloPassthrough *passthrough;
+    struct YoloReadahead *readahead;
     YoloRecorders *recorders;
     YoloWatches *watches;
     YoloSlots *slots;
