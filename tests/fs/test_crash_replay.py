@@ -98,7 +98,7 @@ def test_handles_and_descriptors_do_not_leak_across_kills(mount, base):
 
         So too an unlinked node, which a kill can leave for a minute; the soak counts those.
         """
-        targets = descriptors(mount)
+        targets = [re.sub(r"^/proc/\d+/", "/proc/self/", each) for each in descriptors(mount)]
         for path in mount.source.rglob("*"):
             if (path.is_dir() or path.is_symlink()) and str(path) in targets:
                 targets.remove(str(path))
