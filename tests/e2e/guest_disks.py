@@ -5,6 +5,23 @@ import hashlib
 from harness import run
 from yololab.qemu import Machine
 
+# Stands in for QEMU: says what it was given, and uses the disk through the real block layer.
+WRITER = """#!/usr/bin/python3
+import json, subprocess, sys
+words = sys.argv[1:]
+print(json.dumps(words), flush=True)
+words[words.index("stdio")] = "none"
+commands = 'qemu-io virtio0 "read 0 1M"\\nqemu-io virtio0 "write 0 1M"\\nquit\\n'
+subprocess.run(["qemu-system-x86_64", "-S", "-monitor", "stdio", *words], input=commands.encode())
+"""
+
+
+def fake_qemu(directory):
+    program = directory / "qemu"
+    program.write_text(WRITER)
+    program.chmod(0o755)
+    return program
+
 
 def overlay(path, backing, backing_format="qcow2"):
     run("qemu-img", "create", "-f", "qcow2", "-b", backing, "-F", backing_format, path)

@@ -6,23 +6,13 @@ import shutil
 import subprocess
 
 import pytest
-from guest_disks import boot_traffic, chain, overlay, state_of
+from guest_disks import boot_traffic, chain, fake_qemu, overlay, state_of
 
 from harness import MIB, YOLOCTL, YOLOFS, one_line, run, spawn, write_seeded
 from harness.images import inspect
 from yololab.guests import READY, tiny_guest
 
 pytestmark = pytest.mark.time_limit(600)
-
-# Stands in for QEMU: says what it was given, and uses the disk through the real block layer.
-WRITER = """#!/usr/bin/python3
-import json, subprocess, sys
-words = sys.argv[1:]
-print(json.dumps(words), flush=True)
-words[words.index("stdio")] = "none"
-commands = 'qemu-io virtio0 "read 0 1M"\\nqemu-io virtio0 "write 0 1M"\\nquit\\n'
-subprocess.run(["qemu-system-x86_64", "-S", "-monitor", "stdio", *words], input=commands.encode())
-"""
 
 
 @pytest.fixture(scope="module")
@@ -51,9 +41,7 @@ def test_writes_reach_no_file_of_a_deep_chain(mount, base, scratch):
     for level in range(1, 20):
         files.insert(0, overlay(mount.source / str(level), files[0]))
     before = state_of(files)
-    qemu = scratch / "qemu"
-    qemu.write_text(WRITER)
-    qemu.chmod(0o755)
+    qemu = fake_qemu(scratch)
     result = mount.ctl(
         "capture", "deep", "--disk", files[0], "--qemu", qemu, "--until-output=wrote"
     )
@@ -73,9 +61,7 @@ def test_paths_need_not_be_utf_8(mounts, scratch):
     create = ["qemu-img", "create", "-q", "-f", "qcow2", "-F", "raw", "-b"]
     run(*create, base.name, source / "relative")
     run(*create, base, source / "absolute")
-    qemu = scratch / "qemu"
-    qemu.write_text(WRITER)
-    qemu.chmod(0o755)
+    qemu = fake_qemu(scratch)
     mount = mounts(source)
     options = ["--qemu", qemu, "--until-output=wrote"]
     mount.ctl("capture", "x", "--disk", source / "relative", *options)
@@ -116,7 +102,8 @@ def test_a_guest_that_turns_out_to_have_failed_saves_nothing(mount, base, scratc
         (["--disk=absent", "--for=1"], 1, "cannot find the disk absent"),
         (["--disk=.", "--for=1"], 1, "neither a file"),
         (["--disk=orphan", "--for=1"], 1, "cannot find the backing file"),
-        (["--disk=loop", "--for=1"], 1, "its own backing file"),
+        (["--disk=loop", "--allow=.", "--for=1"], 1, "its own backing file"),
+        (["--disk=outside", "--allow=absent", "--for=1"], 1, "--allow absent: No such"),
         (["--disk=outside", "--format=qcow2", "--for=1"], 1, "not in qcow2 format"),
         (["--disk=outside", "--qemu=absent", "--for=1"], 1, "install QEMU"),
     ],

@@ -1,6 +1,7 @@
 """yoloctl capture --domain and the hook, against a real libvirtd that boots the tiny guest."""
 
 import os
+import re
 import shutil
 import signal
 from pathlib import Path
@@ -112,6 +113,74 @@ def test_what_cannot_be_captured_gets_one_line(guest, mount, scratch, base):
     virsh("create", "--paused", domain_xml(guest, scratch, disk_xml(base, image_format="raw")))
     assert "tiny is running" in refusal("tiny")
     assert "is in use" in refusal(scratch / "tiny.xml")
+
+
+def test_a_header_leads_out_of_the_source_only_if_the_operator_says_so(guest, mount, scratch, base):
+    private = write_seeded(scratch / "private", MIB)
+    top = overlay(mount.source / "top.qcow2", private, "raw")
+    xml = domain_xml(guest, scratch, disk_xml(top))
+    line = one_line(capture(mount, xml, "--for=1", check=False), 1)
+    assert f"{private}, which is outside the source" in line
+
+    stated = f"""<backingStore type="file">
+        <format type="raw"/><source file="{private}"/></backingStore>"""
+    for more, options in (("", ["--allow", private]), (stated, [])):
+        copy = xml_given_to_libvirt(mount, guest, scratch, disk_xml(top, more=more), *options)
+        files = [each.get("file") for each in copy.findall("devices/disk//backingStore/source")]
+        assert files == [str(mount.path / top.name), str(private)]
+
+
+def xml_given_to_libvirt(mount, guest, scratch, devices, *options, **parts):
+    """From the client's log, since a libvirtd drops the elements that it does not know."""
+    xml = domain_xml(guest, scratch, devices, **parts)
+    xml.write_text(xml.read_text().replace('type="qemu"', 'type="unknown"'))
+    log = scratch / "client.log"
+    log.unlink(missing_ok=True)
+    logging = {"LIBVIRT_LOG_FILTERS": "1:libvirt", "LIBVIRT_LOG_OUTPUTS": f"1:file:{log}"}
+    result = capture(mount, xml, "--for=300", *options, env=os.environ | logging, check=False)
+    assert "unknown" in result.stderr
+    return ElementTree.fromstring(re.search("(?s)<domain .*</domain>", log.read_text())[0])
+
+
+def test_the_copy_follows_the_elements_of_later_libvirts(guest, mount, scratch, base, temporary):
+    top = scratch / "top.qcow2"
+    run("qemu-img", "create", "-f", "qcow2", "-o", f"data_file={scratch}/moved", top, "4M")
+    (scratch / "moved").unlink()
+    (scratch / "variables").write_text("{}")
+    devices = f"""<disk type="file">
+          <driver name="qemu" type="qcow2"/><target dev="vda"/>
+          <source file="{top}">
+            <dataStore type="file"><format type="raw"/><source file="{base}"/></dataStore>
+          </source>
+          <throttlefilters><throttlefilter group="slow"/></throttlefilters>
+        </disk>"""
+    groups = """<throttlegroups><throttlegroup>
+        <group_name>slow</group_name><total_iops_sec>9</total_iops_sec>
+        </throttlegroup></throttlegroups>"""
+    varstore = f'<varstore path="{scratch}/variables"/>'
+    copy = xml_given_to_libvirt(mount, guest, scratch, devices, os=varstore, settings=groups)
+
+    data = copy.find("devices/disk/backingStore/source/dataStore")
+    assert (data.get("type"), data.find("format").get("type")) == ("file", "raw")
+    assert data.find("source").get("file") == str(mount.path / base.name)
+    assert not copy.findall(".//throttlefilters") + copy.findall(".//throttlegroups")
+    assert Path(copy.find("os/varstore").get("path")).is_relative_to(temporary)
+
+
+@pytest.mark.full
+def test_a_disk_that_is_a_slice_of_a_file_boots(guest, mount, scratch):
+    image = scratch / "image.qcow2"
+    run("qemu-img", "convert", "-f", "raw", "-O", "qcow2", guest.install(scratch), image)
+    archive = mount.source / "archive"
+    archive.write_bytes(bytes(MIB) + image.read_bytes())
+    devices = f"""<disk type="file">
+          <driver name="qemu" type="qcow2" cache="none"/><target dev="vda"/>
+          <source file="{archive}"><slices>
+            <slice type="storage" offset="{MIB}" size="{image.stat().st_size}"/>
+          </slices></source>
+        </disk>"""
+    capture(mount, domain_xml(guest, scratch, devices), "--until-output", READY)
+    assert mount.images()["tiny"]["bound_bytes"] > 4 * MIB
 
 
 @pytest.mark.full

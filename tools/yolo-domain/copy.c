@@ -27,6 +27,7 @@ static const char *const ties[] = {
     "vcpu/@cpuset | vcpu/@placement | cpu/numa/cell/@memAccess",
     "devices/memory/@access | devices/memory/source",
     "devices/*/alias | devices//seclabel",
+    "devices/disk/throttlefilters",
     "devices/video/model/acceleration | devices/video/driver",
     "devices/tpm/backend/@persistent_state | devices/tpm/backend/*",
     "devices/interface/target | devices/interface/virtualport | devices/interface/source/@portid",
@@ -80,11 +81,15 @@ yolo_copy_isolate(xmlNode *domain, bool network)
 static bool
 copy_firmware(xmlNode *element, const char *scratch, GError **error)
 {
-    g_autofree char *old = yolo_xml_text(element, "source/@file | text()[normalize-space()]");
+    g_autofree char *old =
+        yolo_xml_text(element, "@path | source/@file | text()[normalize-space()]");
     g_autofree char *path = g_build_filename(scratch, (const char *)element->name, NULL);
 
     yolo_xml_remove(element, "node() | @type[. != 'pflash']");
-    xmlNodeAddContent(element, BAD_CAST path);
+    if (yolo_xml_first(element, "self::varstore"))
+        yolo_xml_set(element, "path", path);
+    else
+        xmlNodeAddContent(element, BAD_CAST path);
     if (!old || !g_file_test(g_strstrip(old), G_FILE_TEST_EXISTS))
         return true;
 
@@ -102,13 +107,14 @@ yolo_copy_settle(xmlNode *domain, const char *scratch, GError **error)
 
     /* Left to choose the place of the UEFI variables, libvirt would keep them after the boot. */
     xmlNode *os =
-        yolo_xml_first(domain, "os[not(nvram) and not(loader/@stateless='yes') and "
+        yolo_xml_first(domain, "os[not(nvram or varstore) and not(loader/@stateless='yes') and "
                                "(@firmware='efi' or loader[@type='pflash' and @readonly='yes'])]");
     if (os)
         yolo_xml_add(os, "nvram", NULL);
 
     g_autoptr(GPtrArray) writable =
-        yolo_xml_all(domain, "os/nvram | os/loader[@type='pflash' and not(@readonly='yes')]");
+        yolo_xml_all(domain, "os/nvram | os/varstore | "
+                             "os/loader[@type='pflash' and not(@readonly='yes')]");
     for (guint i = 0; i < writable->len; i++) {
         if (!copy_firmware(writable->pdata[i], scratch, error))
             return false;

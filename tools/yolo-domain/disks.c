@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "base/io.h"
-#include "chain.h"
+#include "qemu_img.h"
 
 #include <fcntl.h>
 #include <libvirt/virterror.h>
@@ -48,54 +48,94 @@ find_volume(virConnectPtr connection, const char *pool_name, const char *name, G
     return path;
 }
 
+/* `holder` is a <disk>, a <backingStore> or a <dataStore>. */
+static char *
+find_source(xmlNode *holder, virConnectPtr connection, GError **error)
+{
+    char *path = yolo_xml_text(holder, "source/@file | source/@dev");
+    g_autofree char *pool = yolo_xml_text(holder, "source/@pool");
+    g_autofree char *volume = yolo_xml_text(holder, "source/@volume");
+
+    if (path)
+        return path;
+    if (pool && volume)
+        return find_volume(connection, pool, volume, error);
+    yolo_fail(error, "a <%s> is not a local file; copy it into the source", holder->name);
+    return NULL;
+}
+
+static bool
+read_slice(xmlNode *level, YoloSlice *slice, GError **error)
+{
+    xmlNode *element = yolo_xml_first(level, "source/slices/slice[@type='storage']");
+    g_autofree char *offset = element ? yolo_xml_text(element, "@offset") : NULL;
+    g_autofree char *size = element ? yolo_xml_text(element, "@size") : NULL;
+
+    return !element ||
+           (offset && size &&
+            g_ascii_string_to_unsigned(offset, 10, 0, INT64_MAX, &slice->offset, NULL) &&
+            g_ascii_string_to_unsigned(size, 10, 1, INT64_MAX, &slice->size, NULL)) ||
+           yolo_fail(error, "a <slice> needs an offset and a size, both in bytes");
+}
+
 /* `level` is a <disk> or a <backingStore>. */
 static bool
-add_level(GPtrArray *chain, xmlNode *level, virConnectPtr connection, GError **error)
+add_level(GPtrArray *chain, xmlNode *level, virConnectPtr connection, GStrv allowed, GError **error)
 {
-    g_autofree char *path = yolo_xml_text(level, "source/@file | source/@dev");
-    g_autofree char *pool = yolo_xml_text(level, "source/@pool");
-    g_autofree char *volume = yolo_xml_text(level, "source/@volume");
+    xmlNode *data_store = yolo_xml_first(level, "source/dataStore");
     g_autofree char *format = yolo_xml_text(level, "driver/@type | format/@type");
-
-    if (!path && !(pool && volume))
-        return yolo_fail(error, "a backing store is not a local file; copy it into the source");
-    if (!path)
-        path = find_volume(connection, pool, volume, error);
+    g_autofree char *path = find_source(level, connection, error);
+    g_autofree char *data = path && data_store ? find_source(data_store, connection, error) : NULL;
 
     /* Never probed: a guest can write any header into a raw disk. */
-    return path && yolo_chain_add(chain, path, format ? format : "raw", error);
+    YoloLinkSpec spec = {.path = path, .format = format ? format : "raw", .data_file = data};
+    return path && (data || !data_store) && read_slice(level, &spec.slice, error) &&
+           yolo_chain_add(chain, &spec, allowed, error);
 }
 
 /* As for libvirt, the XML's backing stores go before the headers', and an empty one ends them. */
 static bool
-follow(GPtrArray *chain, xmlNode *level, virConnectPtr connection, GError **error)
+follow(GPtrArray *chain, xmlNode *level, virConnectPtr connection, GStrv allowed, GError **error)
 {
     for (; level; level = yolo_xml_first(level, "backingStore")) {
         if (!yolo_xml_first(level, "source"))
             return true;
-        if (!add_level(chain, level, connection, error))
+        if (!add_level(chain, level, connection, allowed, error))
             return false;
     }
-    return yolo_chain_complete(chain, error);
+    return yolo_chain_complete(chain, allowed, error);
+}
+
+static void
+note_owner(GArray *owners, const YoloDiskFile *file)
+{
+    Owner owner = {.path = file->path};
+
+    if (owner.path && stat(owner.path, &owner.status) == 0)
+        g_array_append_val(owners, owner);
 }
 
 static void
 note_owners(GArray *owners, const GPtrArray *chain)
 {
     for (guint i = 0; i < chain->len; i++) {
-        Owner owner = {.path = ((YoloLink *)chain->pdata[i])->path};
+        const YoloLink *link = chain->pdata[i];
 
-        if (stat(owner.path, &owner.status) == 0)
-            g_array_append_val(owners, owner);
+        note_owner(owners, &link->file);
+        note_owner(owners, &link->data);
     }
 }
 
 YoloDisks *
 yolo_disks_find(xmlNode *domain, virConnectPtr connection, const char *source,
-                const char *mountpoint, GError **error)
+                const char *mountpoint, char **allow, GError **error)
 {
-    g_autoptr(YoloDisks) disks = g_new0(YoloDisks, 1);
+    g_auto(GStrv) allowed = yolo_chain_allowed(source, mountpoint, allow, error);
 
+    if (!allowed)
+        return NULL;
+
+    g_autoptr(YoloDisks) disks = g_new0(YoloDisks, 1);
     disks->elements = yolo_xml_all(domain, "devices/disk[source[@file != '' or @dev or @volume]]");
     disks->chains = g_ptr_array_new_with_free_func((GDestroyNotify)g_ptr_array_unref);
     disks->served = g_ptr_array_new_with_free_func(g_free);
@@ -104,7 +144,7 @@ yolo_disks_find(xmlNode *domain, virConnectPtr connection, const char *source,
         GPtrArray *chain = yolo_chain_new();
 
         g_ptr_array_add(disks->chains, chain);
-        if (!follow(chain, disks->elements->pdata[i], connection, error))
+        if (!follow(chain, disks->elements->pdata[i], connection, allowed, error))
             return NULL;
         yolo_chain_route(chain, source, mountpoint, disks->served);
         note_owners(disks->owners, chain);
@@ -118,17 +158,44 @@ yolo_disks_served(const YoloDisks *disks)
     return disks->served;
 }
 
+/* Returns the new <source>. */
+static xmlNode *
+describe_file(xmlNode *holder, const YoloDiskFile *file, const char *format)
+{
+    xmlNode *driver = yolo_xml_first(holder, "driver");
+
+    if (!driver)
+        driver =
+            yolo_xml_add(holder, yolo_xml_first(holder, "self::disk") ? "driver" : "format", NULL);
+    yolo_xml_set(driver, "type", format);
+    yolo_xml_set(holder, "type", file->is_device ? "block" : "file");
+
+    xmlNode *source = yolo_xml_add(holder, "source", NULL);
+    yolo_xml_set(source, file->is_device ? "dev" : "file", file->path);
+    return source;
+}
+
+static void
+describe_slice(xmlNode *source, const YoloSlice *slice)
+{
+    xmlNode *element = yolo_xml_add(yolo_xml_add(source, "slices", NULL), "slice", NULL);
+    g_autofree char *offset = g_strdup_printf("%" G_GUINT64_FORMAT, slice->offset);
+    g_autofree char *size = g_strdup_printf("%" G_GUINT64_FORMAT, slice->size);
+
+    yolo_xml_set(element, "type", "storage");
+    yolo_xml_set(element, "offset", offset);
+    yolo_xml_set(element, "size", size);
+}
+
 static void
 describe_level(xmlNode *level, const YoloLink *link)
 {
-    xmlNode *format = yolo_xml_first(level, "driver");
+    xmlNode *source = describe_file(level, &link->file, link->format);
 
-    if (!format)
-        format =
-            yolo_xml_add(level, yolo_xml_first(level, "self::disk") ? "driver" : "format", NULL);
-    yolo_xml_set(format, "type", link->format);
-    yolo_xml_set(level, "type", link->is_device ? "block" : "file");
-    yolo_xml_set(yolo_xml_add(level, "source", NULL), link->is_device ? "dev" : "file", link->path);
+    if (link->slice.size)
+        describe_slice(source, &link->slice);
+    if (link->data.path)
+        describe_file(yolo_xml_add(source, "dataStore", NULL), &link->data, "raw");
 }
 
 /* The overlay's header names no backing file: the XML gives the whole chain. */
@@ -140,7 +207,7 @@ add_overlay(xmlNode *disk, char *path, uint64_t size, GError **error)
         (const char *[]){"qemu-img", "create", "-f", "qcow2", path, bytes, NULL}, error);
 
     if (output)
-        describe_level(disk, &(YoloLink){.path = path, .format = "qcow2"});
+        describe_file(disk, &(YoloDiskFile){.path = path}, "qcow2");
     return output != NULL;
 }
 

@@ -9,7 +9,7 @@ typedef struct YoloDisks YoloDisks;
 
 /* Only looks. The result refers to `domain`. */
 YoloDisks *yolo_disks_find(xmlNode *domain, virConnectPtr connection, const char *source,
-                           const char *mountpoint, GError **error);
+                           const char *mountpoint, char **allow, GError **error);
 
 /* The files on the mount, relative to it. */
 const GPtrArray *yolo_disks_served(const YoloDisks *disks);

@@ -19,6 +19,7 @@ typedef struct {
     char *connect;
     char *source;
     char *mountpoint;
+    GStrv allow;
     gboolean network;
 } Options;
 
@@ -118,8 +119,8 @@ run_copy(const Options *options, bool boot, GError **error)
 
     xmlNode *domain = xmlDocGetRootElement(document);
     g_autofree char *left_out = yolo_copy_isolate(domain, options->network);
-    g_autoptr(YoloDisks) disks =
-        yolo_disks_find(domain, connection, options->source, options->mountpoint, error);
+    g_autoptr(YoloDisks) disks = yolo_disks_find(domain, connection, options->source,
+                                                 options->mountpoint, options->allow, error);
     if (!disks)
         return false;
     if (!boot) {
@@ -150,6 +151,8 @@ run(char ***argv, Options *options, GError **error)
         {"connect", 0, 0, G_OPTION_ARG_FILENAME, &options->connect, "The hypervisor", "URI"},
         {"source", 0, 0, G_OPTION_ARG_FILENAME, &options->source, "The mount's source", "DIR"},
         {"mountpoint", 0, 0, G_OPTION_ARG_FILENAME, &options->mountpoint, "The mount", "DIR"},
+        {"allow", 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &options->allow,
+         "What headers may name outside the source", "PATH"},
         {"network", 0, 0, G_OPTION_ARG_NONE, &options->network, "Keep its interfaces", NULL},
         G_OPTION_ENTRY_NULL,
     };
@@ -191,6 +194,7 @@ main(int argc G_GNUC_UNUSED, char **argv)
     g_free(options.connect);
     g_free(options.source);
     g_free(options.mountpoint);
+    g_strfreev(options.allow);
     if (!error)
         return 0;
 

@@ -5,13 +5,34 @@
 #include "cache/snapshot.h"
 #include "imports.h"
 #include "output.h"
+#include "ownership.h"
 
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 
+/* Writes into the very directory that was checked, wherever its path leads by now. */
+static YoloSnapshot *
+write_snapshot(int source, const YoloTrace *trace, int directory, const YoloOutput *output,
+               GPtrArray *notes, GError **error)
+{
+    YoloFdPath held = yolo_fd_path(directory);
+    g_autoptr(GError) why = NULL;
+    YoloSnapshot *snapshot =
+        yolo_snapshot_write(source, trace, held.text, output->name, notes, &why);
+
+    if (snapshot)
+        return snapshot;
+
+    g_autoptr(GString) message = g_string_new(why->message);
+    g_string_replace(message, held.text, output->directory, 0);
+    yolo_fail(error, "%s", message->str);
+    return NULL;
+}
+
 static bool
-write_image(int source, const YoloTrace *trace, const YoloOutput *output, GError **error)
+write_image(int source, const YoloTrace *trace, int directory, const YoloOutput *output,
+            GError **error)
 {
     g_autoptr(GPtrArray) notes = g_ptr_array_new_with_free_func(g_free);
 
@@ -19,7 +40,7 @@ write_image(int source, const YoloTrace *trace, const YoloOutput *output, GError
     signal(SIGIO, SIG_IGN);
 
     g_autoptr(YoloSnapshot) snapshot =
-        yolo_snapshot_write(source, trace, output->directory, output->name, notes, error);
+        write_snapshot(source, trace, directory, output, notes, error);
     if (!snapshot) {
         if (notes->len > 0)
             g_prefix_error(error, "%s; ", (const char *)notes->pdata[0]);
@@ -74,6 +95,10 @@ run(const YoloCommand *command, char **argv, GError **error)
     if (!yolo_output_prepare(&output, error))
         return false;
 
+    g_auto(YoloFd) directory = yolo_open_destination(output.directory, error);
+    if (directory < 0)
+        return false;
+
     g_auto(YoloFd) source = open(arguments[0], O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (source < 0)
         return yolo_fail_errno(error, "cannot open the source directory %s", arguments[0]);
@@ -82,7 +107,7 @@ run(const YoloCommand *command, char **argv, GError **error)
     g_autoptr(YoloTrace) trace = text       ? yolo_import_text(source, text, error)
                                  : blkparse ? yolo_import_blkparse(&import, blkparse, error)
                                             : yolo_import_resident(&import, error);
-    return trace && write_image(source, trace, &output, error);
+    return trace && write_image(source, trace, directory, &output, error);
 }
 
 const YoloCommand yolo_command_build = {

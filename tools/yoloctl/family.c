@@ -3,8 +3,7 @@
 #include "base/error.h"
 #include "image/format.h"
 #include "image/writer.h"
-
-#include <fcntl.h>
+#include "ownership.h"
 
 /* The writer reads on through one image, and looks back into earlier ones for equal blocks. */
 #define CACHED_FRAMES 64u
@@ -224,7 +223,7 @@ add_paths(YoloFamily *family, Member *member, uint32_t *files, GError **error)
 bool
 yolo_family_add(YoloFamily *family, const char *path, GError **error)
 {
-    YoloImage *image = yolo_image_open(AT_FDCWD, path, error);
+    YoloImage *image = yolo_open_original(path, error);
 
     if (!image)
         return false;

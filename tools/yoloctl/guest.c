@@ -2,9 +2,9 @@
 
 #include "base/error.h"
 #include "base/io.h"
-#include "chain.h"
 #include "command.h"
 #include "control/client.h"
+#include "qemu_img.h"
 
 #define DEFAULT_QEMU "qemu-system-x86_64"
 #define DOMAIN_HELPER "yolo-domain"
@@ -24,31 +24,14 @@ yolo_guest_check(const YoloGuest *guest, char **extra, GError **error)
         return yolo_fail_usage(error, "--format, --qemu and --kvm go with --disk");
     if (!guest->domain && guest->connect)
         return yolo_fail_usage(error, "--connect goes with --domain");
-    if (guest->network && !yolo_guest_is_wanted(guest))
-        return yolo_fail_usage(error, "--network goes with --disk or --domain");
+    if ((guest->network || guest->allow) && !yolo_guest_is_wanted(guest))
+        return yolo_fail_usage(error, "--network and --allow go with --disk or --domain");
     if (guest->domain && *extra)
         return yolo_fail_usage(error, "--domain takes no command; remove what follows --");
     if (*extra && guest->disk && **extra != '-')
         return yolo_fail_usage(error, "with --disk, what follows -- are options for QEMU, not "
                                       "a command");
     return true;
-}
-
-/* One level of the chain in QEMU's option syntax. The level below it is the node "linkN+1". */
-static GString *
-describe_link(const GPtrArray *chain, guint level)
-{
-    const YoloLink *link = chain->pdata[level];
-    GString *text = g_string_new(link->path);
-    g_autofree char *start =
-        g_strdup_printf("driver=%s,file.driver=%s,file.filename=", link->format,
-                        link->is_device ? "host_device" : "file");
-
-    g_string_replace(text, ",", ",,", 0);
-    g_string_prepend(text, start);
-    if (level + 1 < chain->len)
-        g_string_append_printf(text, ",backing=link%u", level + 1);
-    return text;
 }
 
 /*
@@ -59,8 +42,10 @@ static void
 add_disk(GStrvBuilder *command, const GPtrArray *chain)
 {
     for (guint level = chain->len; level-- > 0;) {
-        g_autoptr(GString) text = describe_link(chain, level);
+        g_autoptr(GString) text = yolo_qemu_options(chain->pdata[level]);
 
+        if (level + 1 < chain->len)
+            g_string_append_printf(text, ",backing=link%u", level + 1);
         if (level > 0)
             g_string_append_printf(text, ",node-name=link%u,read-only=on", level);
         else
@@ -79,8 +64,11 @@ prepare_disk(YoloGuest *guest, const char *source, const char *mountpoint, char 
 
     if (!found)
         return yolo_fail(error, "cannot find %s; install QEMU, or name it with --qemu", qemu);
-    if (!yolo_chain_add(chain, guest->disk, guest->format, error) ||
-        !yolo_chain_complete(chain, error))
+
+    g_auto(GStrv) allowed = yolo_chain_allowed(source, mountpoint, guest->allow, error);
+    YoloLinkSpec top = {.path = guest->disk, .format = guest->format};
+    if (!allowed || !yolo_chain_add(chain, &top, allowed, error) ||
+        !yolo_chain_complete(chain, allowed, error))
         return false;
 
     GPtrArray *served = g_ptr_array_new();
@@ -125,6 +113,8 @@ helper_command(const YoloGuest *guest, const char *helper, const char *verb, con
         g_strv_builder_add_many(command, "--connect", guest->connect, NULL);
     if (guest->network)
         g_strv_builder_add(command, "--network");
+    for (char **path = guest->allow; path && *path; path++)
+        g_strv_builder_add_many(command, "--allow", *path, NULL);
     return g_strv_builder_end(command);
 }
 
@@ -190,6 +180,7 @@ yolo_guest_clear(YoloGuest *guest)
     g_free(guest->qemu);
     g_free(guest->domain);
     g_free(guest->connect);
+    g_strfreev(guest->allow);
     g_strfreev(guest->command);
     g_strfreev(guest->paths);
 }

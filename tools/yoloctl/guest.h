@@ -13,6 +13,7 @@ typedef struct {
     char *domain;
     char *connect;
     gboolean network;
+    GStrv allow;
 
     GStrv command; /* boots it, prints its console, and leaves nothing behind at SIGTERM */
     GStrv paths;   /* its files on the mount, relative to the mountpoint */

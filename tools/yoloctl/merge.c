@@ -1,12 +1,10 @@
 #include "command.h"
 
-#include "base/error.h"
 #include "base/io.h"
 #include "cache/store.h"
 #include "family.h"
 #include "output.h"
-
-#include <fcntl.h>
+#include "ownership.h"
 
 static bool
 run(const YoloCommand *command, char **argv, GError **error)
@@ -22,9 +20,9 @@ run(const YoloCommand *command, char **argv, GError **error)
     if (!inputs || !yolo_output_prepare(&output, error))
         return false;
 
-    g_auto(YoloFd) directory = open(output.directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    g_auto(YoloFd) directory = yolo_open_destination(output.directory, error);
     if (directory < 0)
-        return yolo_fail_errno(error, "cannot write %s", output.path);
+        return false;
 
     g_autoptr(YoloFamily) family = yolo_family_new();
     for (char **input = inputs; *input; input++) {

@@ -5,6 +5,7 @@
 #include "control/client.h"
 #include "control/mounts.h"
 #include "image/replace.h"
+#include "ownership.h"
 
 #include <fcntl.h>
 
@@ -24,7 +25,8 @@ yolo_parcel_open(YoloParcel *parcel, int dir_fd, const char *path, GError **erro
 {
     YoloDigest digest;
 
-    parcel->image = yolo_image_open(dir_fd, path, error);
+    parcel->image =
+        dir_fd == AT_FDCWD ? yolo_open_original(path, error) : yolo_image_open(dir_fd, path, error);
     if (!parcel->image || !yolo_image_scan(parcel->image, NULL, NULL, &digest, error))
         return false;
 
@@ -59,11 +61,11 @@ bool
 yolo_parcel_deliver(const YoloParcel *parcel, const char *directory, const char *file,
                     bool *changed, GError **error)
 {
-    g_auto(YoloFd) fd = open(directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    g_auto(YoloFd) fd = yolo_open_destination(directory, error);
     g_auto(YoloParcel) present = {0};
 
     if (fd < 0)
-        return yolo_fail_errno(error, "cannot write to %s", directory);
+        return false;
     *changed =
         !yolo_parcel_open(&present, fd, file, NULL) || !g_str_equal(present.digest, parcel->digest);
     if (!*changed || yolo_replace_file(fd, file, copy, (void *)parcel, error))

@@ -6,6 +6,7 @@
 #include "cache/store.h"
 #include "control/client.h"
 #include "control/mounts.h"
+#include "ownership.h"
 #include "registry.h"
 
 #include <fcntl.h>
@@ -136,17 +137,6 @@ daemon_user(const char *path)
     return lstat(state, &status) == 0 || stat(path, &status) == 0 ? status.st_uid : geteuid();
 }
 
-/* Another's copy would replace the user's own with one that their daemon may not read. */
-static bool
-check_owner(const char *path, GError **error)
-{
-    uid_t user = daemon_user(path);
-
-    return user == 0 || user == geteuid() ||
-           yolo_fail(error, "the daemon of %s could not read your copy; run this as user %u", path,
-                     user);
-}
-
 static bool
 run(const YoloCommand *command, char **argv, GError **error)
 {
@@ -160,7 +150,7 @@ run(const YoloCommand *command, char **argv, GError **error)
                                command->arguments);
 
     g_autofree char *store = yolo_parcel_find_store(arguments[0], options.is_store, error);
-    if (!store || !check_owner(arguments[0], error))
+    if (!store || !yolo_check_daemon_user(arguments[0], daemon_user(arguments[0]), error))
         return false;
 
     g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
