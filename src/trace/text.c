@@ -189,6 +189,25 @@ unescape_path(char *path, GError **error)
     return true;
 }
 
+/* find and shell scripts write "./disk.raw" and "images//disk.raw". A final slash stays. */
+static void
+drop_idle_components(char *path)
+{
+    char *out = path;
+
+    for (const char *at = path; *at;) {
+        bool begins_component = at == path || at[-1] == '/';
+
+        if (begins_component && at[0] == '.' && at[1] == '/')
+            at += 2;
+        else if (at > path && begins_component && *at == '/')
+            at++;
+        else
+            *out++ = *at++;
+    }
+    *out = '\0';
+}
+
 /* It would pass for a comment, and the row would be lost. */
 static bool
 is_spreadsheet_error(const char *line)
@@ -241,8 +260,11 @@ parse_line(const Parser *parser, const char *text, size_t size, GError **error)
         return yolo_fail(error, "the path is missing; a line is offset, length, path");
     if (!unescape_path(path->str, error))
         return false;
-    if (length == 0 && *path->str != '/' && g_str_has_suffix(path->str, "/")) {
-        *strrchr(path->str, '/') = '\0';
+
+    bool is_layer = length == 0 && *path->str != '/' && g_str_has_suffix(path->str, "/");
+    drop_idle_components(path->str);
+    if (is_layer) {
+        path->str[MAX(strlen(path->str), 1) - 1] = '\0';
         return yolo_trace_add_layer(trace, path->str, error);
     }
 

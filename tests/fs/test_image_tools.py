@@ -83,7 +83,7 @@ def test_names_of_any_bytes_survive_in_json_and_in_the_trace(mount, source):
 
 def test_golden_names_that_are_not_utf8_give_valid_json():
     file = inspect(PLAIN)["files"][1]
-    assert file["path"] == "dir/café \ufffd\x1f\n.bin"
+    assert file["path"] == "dir/café \ufffdff\x1f\n.bin"
     assert unescape(file["escaped_path"]) == "dir/café ".encode() + b"\xff\x1f\n.bin"
 
 

@@ -40,11 +40,30 @@ count_shared_blocks(const YoloImageIndex *index)
     return count;
 }
 
+/* Each byte that is not UTF-8, or is part of a U+FFFD, becomes U+FFFD and two hex digits. */
+static char *
+distinct_text(const char *bytes)
+{
+    GString *text = g_string_new(NULL);
+
+    while (*bytes) {
+        gunichar character = g_utf8_get_char_validated(bytes, -1);
+
+        if (!g_unichar_validate(character) || character == 0xFFFD) {
+            g_string_append_printf(text, "\uFFFD%02x", (unsigned char)*bytes++);
+        } else {
+            g_string_append_unichar(text, character);
+            bytes = g_utf8_next_char(bytes);
+        }
+    }
+    return g_string_free(text, FALSE);
+}
+
 /* JSON cannot hold bytes that are not UTF-8, so such a name is given exactly under a second key. */
 static void
 set_bytes(JsonObject *object, const char *key, const char *bytes)
 {
-    g_autofree char *valid = g_utf8_make_valid(bytes, -1);
+    g_autofree char *valid = distinct_text(bytes);
 
     json_object_set_string_member(object, key, valid);
     if (!g_str_equal(valid, bytes)) {
