@@ -11,6 +11,7 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from harness import MIB, Mount, namespace, reclaim, write_seeded  # noqa: E402
+from harness.counts import CountingDisk  # noqa: E402
 from harness.system import SLOWNESS  # noqa: E402
 from harness.watchdog import Watchdog  # noqa: E402
 from yololab.disk import emulated_disk  # noqa: E402
@@ -25,7 +26,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    config.pluginmanager.register(reclaim)
+    config.pluginmanager.register(reclaim.Reclaim())
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -123,7 +124,7 @@ def store(scratch):
 @pytest.fixture
 def disk(scratch):
     with emulated_disk(scratch / "disk") as disk:
-        yield disk
+        yield CountingDisk(**vars(disk))
 
 
 @pytest.fixture

@@ -1,7 +1,8 @@
 """What the tests share. The fixtures that hand these out are in conftest.py."""
 
 from harness.content import BLOCK, KIB, MIB, seeded, write_at, write_seeded
-from harness.mount import Mount, Traffic
+from harness.counts import Count, Traffic
+from harness.mount import Mount
 from harness.programs import NOBODY, YOLOCTL, YOLOFS, one_line, run, spawn
 from harness.reader import (
     READERS,
@@ -22,6 +23,7 @@ __all__ = [
     "READERS",
     "YOLOCTL",
     "YOLOFS",
+    "Count",
     "Mount",
     "Traffic",
     "evict",

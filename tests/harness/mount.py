@@ -5,19 +5,13 @@ import json
 import os
 import signal
 import tempfile
-from dataclasses import dataclass
 from pathlib import Path
 
 from harness import namespace
+from harness.counts import Traffic, with_counts
 from harness.programs import YOLOCTL, YOLOFS, run, spawn
 from harness.reader import reader
 from harness.system import has_ended, mounts_at, wait_until
-
-
-@dataclass
-class Traffic:
-    hit: int = 0
-    miss: int = 0
 
 
 class Mount:
@@ -189,7 +183,7 @@ class Mount:
         return self.ctl("load", *names, **settings)
 
     def status(self):
-        status = json.loads(self.ctl("status", "--json").stdout)
+        status = json.loads(self.ctl("status", "--json").stdout, object_hook=with_counts)
         self._workers.add(status["worker_pid"])
         return status
 
@@ -212,3 +206,4 @@ class Mount:
         after = self.status()
         traffic.hit = after["hit_bytes"] - before["hit_bytes"]
         traffic.miss = after["miss_bytes"] - before["miss_bytes"]
+        traffic.prefill = after.get("prefill_bytes", 0) - before.get("prefill_bytes", 0)

@@ -1,33 +1,78 @@
-"""Repeats a test that counts on the page cache, if the kernel took pages away while it ran.
+"""Repeats a test whose count was off, if the kernel took cached pages away while it ran.
 
-Some hosts reclaim cached pages at random even with memory to spare, as DAMON does. A fault of the
-product fails every attempt.
+Some hosts reclaim cached pages at random even with memory to spare, as DAMON does. Only a test with
+the marker `page_cache` is repeated, and only if what failed is a comparison of a Count. Wrong
+bytes, errors and exit codes fail at once. Each repetition is listed at the end of the run.
 """
 
+import operator
 from pathlib import Path
 
 import pytest
 from _pytest.runner import runtestprotocol
 
+from harness.counts import Count, Traffic
+
 ATTEMPTS = 3
+COMPARISONS = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
 
 
-def _reclaimed():
+def reclaimed_pages():
     counters = dict(line.split() for line in Path("/proc/vmstat").read_text().splitlines())
     return int(counters["pgsteal_file"])
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_runtest_protocol(item, nextitem):
-    if not item.get_closest_marker("page_cache"):
-        return None
-    item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
-    for _ in range(ATTEMPTS):
-        before = _reclaimed()
-        reports = runtestprotocol(item, log=False, nextitem=nextitem)
-        if [r.when for r in reports if r.failed] != ["call"] or _reclaimed() == before:
-            break
-    for report in reports:
-        item.ihook.pytest_runtest_logreport(report=report)
-    item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
-    return True
+class Reclaim:
+    def __init__(self):
+        self._repeated = []
+        self._compared = []
+        self._only_a_count_failed = False
+
+    def pytest_assertrepr_compare(self, op, left, right):
+        """Called for each comparison that a failing assertion has evaluated, true ones too."""
+        counts = op in COMPARISONS and any(isinstance(x, Count | Traffic) for x in (left, right))
+        self._compared.append(COMPARISONS[op](left, right) if counts else None)
+
+    def pytest_runtest_makereport(self, call):
+        if call.when == "call":
+            self._only_a_count_failed = (
+                call.excinfo is not None
+                and call.excinfo.errisinstance(AssertionError)
+                and call.excinfo.value.__context__ is None
+                and None not in self._compared
+                and self._compared[-1:] == [False]
+            )
+        self._compared.clear()
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self, item, nextitem):
+        if not item.get_closest_marker("page_cache"):
+            return None
+        item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
+        for attempt in range(1, ATTEMPTS + 1):
+            before = reclaimed_pages()
+            reports = runtestprotocol(item, log=False, nextitem=nextitem)
+            failed = [report for report in reports if report.failed]
+            pages = reclaimed_pages() - before
+            is_excused = [r.when for r in failed] == ["call"] and self._only_a_count_failed
+            if not is_excused or not pages or attempt == ATTEMPTS:
+                break
+            reason = failed[0].longrepr.reprcrash.message.splitlines()[0]
+            self._repeated.append(f"{item.nodeid}: {reason} ({pages} pages were reclaimed)")
+        for report in reports:
+            item.ihook.pytest_runtest_logreport(report=report)
+        item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+        return True
+
+    def pytest_terminal_summary(self, terminalreporter):
+        if self._repeated:
+            terminalreporter.section("repeated after reclaim", yellow=True)
+            for line in self._repeated:
+                terminalreporter.line(line)
