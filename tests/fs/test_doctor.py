@@ -6,9 +6,11 @@ import re
 import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+from overlays import Container
 
 from harness import (
     BLOCK,
@@ -29,6 +31,7 @@ from yololab.mounts import mount_table
 
 CONFIGS = namespace.CHECKOUT / "configs"
 RUNTIME = namespace.BIN / "yolo-runc"
+SNAPSHOTS = "io.containerd.snapshotter.v1.overlayfs/snapshots"
 
 
 @pytest.fixture(autouse=True)
@@ -36,7 +39,10 @@ def _bare_host():
     for entry in mount_table():
         if entry.type == "fuse.yolofs":
             run("umount", "--lazy", entry.path)
-    with overlaid("/etc"):
+    with overlaid("/etc", "/var/lib"):
+        for name in ("docker", "containerd", "containers"):
+            if os.path.exists(f"/var/lib/{name}"):
+                run("mount", "-t", "tmpfs", "empty", f"/var/lib/{name}")
         for name in ("docker", "containerd", "containers", "nova"):
             shutil.rmtree(f"/etc/{name}", ignore_errors=True)
         write("/etc/fstab", "")
@@ -309,14 +315,14 @@ def configure(engine, store, runtime):
         "podman",
     ],
 )
-def test_an_engine_needs_both_the_runtime_and_a_mount(mounts, scratch, source, engine):
+def test_layers_on_fuse_need_both_the_runtime_and_a_mount(mounts, scratch, source, engine):
     configure(engine, source, RUNTIME)
     assert f"yolofs@{engine}" in expect("problem", "engine", "no live mount")["mend"]
-    closed = mounts()
+    closed = mounts(options=["layers=fuse"])
     expect("problem", "allow_other", f"{engine}'s containers")
     closed.stop()
 
-    mount = mounts(options=["allow_other"])
+    mount = mounts(options=["allow_other", "layers=fuse"])
     (finding,) = (each for each in doctor() if each["check"] == "engine")
     assert finding["level"] == "ok"
     assert str(mount.path) in finding["text"]
@@ -326,6 +332,83 @@ def test_an_engine_needs_both_the_runtime_and_a_mount(mounts, scratch, source, e
     assert (CONFIGS / example).exists()
     configure(engine, source, scratch / "yolo-runc")
     expect("problem", "engine", "cannot start")
+
+
+def engine_findings():
+    return [(each["level"], each["text"]) for each in doctor() if each["check"] == "engine"]
+
+
+@pytest.mark.parametrize("engine", ["docker", "containerd", "podman"])
+def test_native_layers_need_no_runtime_and_only_a_mount(mounts, source, engine):
+    configure(engine, source, None)
+    assert not engine_findings()
+    layers = source / {"docker": "overlay2", "containerd": SNAPSHOTS, "podman": "overlay"}[engine]
+    (layers / "1").mkdir(parents=True)
+    assert f"SOURCE={source}" in expect("note", "engine", f"{engine}'s layers in {layers}")["mend"]
+    mount = mounts()
+    assert engine_findings() == [
+        ("ok", f"the mount at {mount.path} pins {engine}'s layers in {layers}")
+    ]
+
+
+OWN, HOSTS = f"docker/containerd/daemon/{SNAPSHOTS}", f"containerd/{SNAPSHOTS}"
+SNAPSHOTTER = {"features": {"containerd-snapshotter": True}}
+
+
+@pytest.mark.plain
+@pytest.mark.parametrize(
+    ("config", "others", "layers"),
+    [
+        ({}, [], HOSTS),
+        ({}, [OWN], HOSTS),
+        ({}, [], OWN),
+        ({}, [HOSTS], OWN),
+        ({}, [HOSTS, OWN], "docker/overlay2"),
+        (SNAPSHOTTER, ["docker/overlay2/l"], HOSTS),
+        (SNAPSHOTTER, ["docker/overlay2/l"], OWN),
+    ],
+)
+def test_dockers_layers_are_found_wherever_it_keeps_them(mounts, scratch, config, others, layers):
+    for directory in ("docker/containers", f"{layers}/1", *others):
+        (scratch / directory).mkdir(parents=True)
+    write("/etc/docker/daemon.json", json.dumps(config | {"data-root": f"{scratch}/docker"}))
+    write("/etc/containerd/config.toml", f'root = "{scratch}/containerd"\n')
+    mount = mounts(scratch / "docker")
+    if layers == HOSTS:
+        finding = expect("problem", "engine", f"docker keeps its layers in {scratch / layers}")
+        mount = mounts(Path(re.search(r"SOURCE=(\S+)", finding["mend"])[1]))
+    text = f"the mount at {mount.path} pins docker's layers in {scratch / layers}"
+    assert engine_findings() == [("ok", text)]
+
+
+def test_a_container_on_a_dead_mount_is_named(mounts, scratch, source):
+    mount = mounts(options=["allow_other", "layers=fuse"], foreground=False)
+    container = Container(source, scratch / "bundle").mount()
+    native = Container(source, scratch / "other", name="native").mount()
+    run("yolo-remount", container.rootfs)
+    root = f"import os; os.chroot({str(container.rootfs)!r}); print(flush=True); input()"
+    with spawn(sys.executable, "-c", root, stdin=subprocess.PIPE) as process:
+        process.stdout.readline()
+        assert not complaints("containers")
+
+        pids = [mount.keeper_pid, mount.status()["worker_pid"]]
+        for pid in pids:
+            os.kill(pid, signal.SIGKILL)
+        wait_until(lambda: all(map(has_ended, pids)), "the daemon to end")
+        run("umount", "--lazy", mount.path)
+        mounts(path=mount.path, options=mount.options)
+        (finding,) = complaints("containers")
+    assert f"process {process.pid}) at {container.rootfs} " in finding["text"]
+    native.check_contents()
+
+
+@pytest.mark.plain
+@pytest.mark.parametrize("name", ["default_request_timeout", "max_request_timeout"])
+def test_a_timeout_for_fuse_requests_is_a_problem(name):
+    for seconds, count in ((0, 0), (30, 1)):
+        settings = f"mount -t tmpfs sysctl /proc/sys/fs; mkdir /proc/sys/fs/fuse; echo {seconds} >/proc/sys/fs/fuse/{name}"
+        found = complaints("fuse", doctor(*in_namespace(settings)))
+        assert [f"fs.fuse.{name} is 30" in each["text"] for each in found] == [True] * count
 
 
 @pytest.mark.parametrize(
@@ -347,7 +430,7 @@ def test_mistakes_in_dockers_configuration_are_named(config, text):
 
 
 def test_the_reason_of_a_bypassed_start_is_shown(mounts, scratch, source):
-    mounts(options=["allow_other"]).ctl("bypass", "on")
+    mounts(options=["allow_other", "layers=fuse"]).ctl("bypass", "on")
     for directory in (source / "layer", scratch / "upper", scratch / "work", scratch / "root"):
         directory.mkdir()
     options = f"lowerdir={source}/layer,upperdir={scratch}/upper,workdir={scratch}/work"
@@ -373,8 +456,10 @@ def test_fstab_lines_that_endanger_a_boot_are_problems(mounts, scratch):
 def test_a_nova_whose_guests_never_read_the_base_is_a_problem(mounts, scratch):
     (scratch / "_base").mkdir()
     mounts(scratch / "_base", in_place=True)
-    write("/etc/nova/nova.conf", "[DEFAULT]\nuse_cow_images = False\n[libvirt]\n#images_type=lvm\n")
-    expect("problem", "nova", "flat")
+    for value in ("yes", "False", "no", "'Off'", "0"):
+        text = f"[DEFAULT]\nuse_cow_images = {value}\n[libvirt]\n#images_type=lvm\n"
+        write("/etc/nova/nova.conf", text)
+        assert ["flat" in each["text"] for each in complaints("nova")] == [True] * (value != "yes")
     write("/etc/nova/nova-compute.conf", "[libvirt]\r\nimages_type=rbd\r\n")
     expect("problem", "nova", "rbd")
     write("/etc/nova/nova-compute.conf", (CONFIGS / "nova/yolofs.conf").read_text())

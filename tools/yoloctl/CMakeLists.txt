@@ -15,6 +15,6 @@ target_link_libraries(yolo-chain PUBLIC yolo-base PkgConfig::JSON)
 
 target_sources(yoloctl PRIVATE doctor.c doctor/configs.c doctor/engines.c doctor/findings.c
                                doctor/host.c doctor/mounts.c doctor/namespaces.c doctor/stacks.c
-                               doctor/store.c mounted.c)
+                               doctor/store.c doctor/stranded.c mounted.c)
 set_source_files_properties(doctor/host.c PROPERTIES
     COMPILE_DEFINITIONS YOLO_LIBFUSE_VERSION="${FUSE_VERSION}")

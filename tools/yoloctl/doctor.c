@@ -24,6 +24,7 @@ run(const YoloCommand *command, char **argv, GError **error)
     g_autoptr(GArray) mounts = yolo_check_mounts(findings, table);
     yolo_check_namespaces(findings, table, mounts);
     yolo_check_engines(findings, mounts);
+    yolo_check_stranded(findings, table);
     yolo_check_stacks(findings, table, mounts);
 
     if (json)

@@ -1,4 +1,4 @@
-/* The checks of yoloctl doctor. They change nothing, and never read through a mount. */
+/* The checks of yoloctl doctor. They change nothing, and never wait for a mount that hangs. */
 #pragma once
 
 #include "control/mounts.h"
@@ -8,6 +8,7 @@
 typedef struct {
     const YoloMountEntry *entry;
     uid_t owner;
+    bool fuse_layers;
     bool has_seen_starts; /* of containers, so some engine does call yolo-runc */
 } YoloLiveMount;
 
@@ -22,8 +23,11 @@ void yolo_check_store(YoloFindings *findings, const char *store, uid_t owner);
 /* Who cannot see these mounts, and which mounts cannot be seen from here. */
 void yolo_check_namespaces(YoloFindings *findings, GPtrArray *table, GArray *mounts);
 
-/* Whether Docker, containerd and Podman have both a runtime and a mount. */
+/* Whether a mount holds the layers of Docker, containerd and Podman, and can serve them. */
 void yolo_check_engines(YoloFindings *findings, GArray *mounts);
+
+/* Containers whose layers are on a yolofs mount that has died. */
+void yolo_check_stranded(YoloFindings *findings, GPtrArray *table);
 
 /* fstab, and what libvirt and Nova need of a mount. */
 void yolo_check_stacks(YoloFindings *findings, GPtrArray *table, GArray *mounts);

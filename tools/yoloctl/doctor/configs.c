@@ -4,11 +4,15 @@
 #include <json-glib/json-glib.h>
 
 #define DOCKER_CONFIG "/etc/docker/daemon.json"
+#define SNAPSHOTS "io.containerd.snapshotter.v1.overlayfs/snapshots"
+#define OWN_SNAPSHOTS "containerd/daemon/" SNAPSHOTS
 
 void
 yolo_engine_clear(YoloEngine *engine)
 {
+    g_free(engine->home);
     g_free(engine->store);
+    g_free(engine->layers);
     g_free(engine->runtime);
     g_free(engine->other_driver);
 }
@@ -47,11 +51,14 @@ YoloEngine
 yolo_engine_read_containerd(void)
 {
     const char *files = "/etc/containerd/{config.toml,conf.d/*.toml}";
+    char *root = toml_string(files, "root\\s*=\\s*", ANY_TEXT, "/var/lib/containerd");
 
     return (YoloEngine){
         .name = "containerd",
         .example = "config.toml",
-        .store = toml_string(files, "root\\s*=\\s*", ANY_TEXT, "/var/lib/containerd"),
+        .home = root,
+        .store = g_strdup(root),
+        .layers = g_build_filename(root, SNAPSHOTS, NULL),
         .runtime = toml_string(files, "[ \t]*BinaryName\\s*=\\s*", YOLO_PROGRAM, NULL),
     };
 }
@@ -61,12 +68,15 @@ yolo_engine_read_podman(void)
 {
     const char *files = "/etc/containers/containers.conf{,.d/*.conf}";
     const char *storage = "/{usr/share,etc}/containers/storage.conf";
+    char *root =
+        toml_string(storage, "[ \t]*graphroot\\s*=\\s*", ANY_TEXT, "/var/lib/containers/storage");
 
     return (YoloEngine){
         .name = "podman",
         .example = "yolo.conf",
-        .store = toml_string(storage, "[ \t]*graphroot\\s*=\\s*", ANY_TEXT,
-                             "/var/lib/containers/storage"),
+        .home = root,
+        .store = g_strdup(root),
+        .layers = g_build_filename(root, "overlay", NULL),
         .runtime = toml_string(files, "[^#\\n]*?(?=./)", YOLO_PROGRAM, NULL),
         .other_driver = toml_string(storage, "[ \t]*driver\\s*=\\s*", "(?!overlay)" ANY_TEXT, NULL),
     };
@@ -122,29 +132,73 @@ read_docker_config(YoloFindings *findings)
     return root;
 }
 
+static bool
+has(const char *directory, const char *name)
+{
+    g_autofree char *path = g_build_filename(directory, name, NULL);
+
+    return g_file_test(path, G_FILE_TEST_EXISTS);
+}
+
+/*
+ * Since Docker 29, a dockerd that is told nothing keeps the storage driver whose directory it
+ * finds, and otherwise takes containerd's image store, which it calls overlayfs.
+ */
+static const char *
+docker_driver(JsonNode *config, const char *home)
+{
+    static const char *const drivers[] = {"overlay2", "fuse-overlayfs", "btrfs", "zfs", "vfs"};
+    JsonNode *feature = object_member(object_member(config, "features"), "containerd-snapshotter");
+    const char *named = string_member(config, "storage-driver");
+    bool is_told = feature && JSON_NODE_HOLDS_VALUE(feature);
+
+    if (is_told && json_node_get_boolean(feature))
+        return named && !g_str_has_prefix(named, "overlay") ? named : "overlayfs";
+    if (named && *named)
+        return named;
+    for (size_t i = 0; i < G_N_ELEMENTS(drivers); i++) {
+        if (has(home, drivers[i]))
+            return drivers[i];
+    }
+    return !is_told && has(home, "containers") ? "overlayfs" : "overlay2";
+}
+
+/* dockerd starts a containerd of its own, inside its directory, if the host runs none. */
+static bool
+uses_own_containerd(const char *home, const YoloEngine *containerd)
+{
+    g_autofree char *own = g_build_filename(home, OWN_SNAPSHOTS, NULL);
+    g_autoptr(GDir) snapshots = g_dir_open(own, 0, NULL);
+
+    return snapshots && !has("/run/containerd", "containerd.sock") &&
+           (g_dir_read_name(snapshots) || !has(containerd->store, SNAPSHOTS));
+}
+
 YoloEngine
 yolo_engine_read_docker(YoloFindings *findings, const YoloEngine *containerd)
 {
     g_autoptr(JsonNode) root = read_docker_config(findings);
     JsonNode *runtimes = object_member(root, "runtimes");
-    JsonNode *snapshotter =
-        object_member(object_member(root, "features"), "containerd-snapshotter");
     const char *preferred = string_member(root, "default-runtime");
-    const char *driver = string_member(root, "storage-driver");
-    const char *store = string_member(root, "data-root");
+    const char *named = string_member(root, "data-root");
+    const char *home = named && *named ? named : "/var/lib/docker";
+    const char *driver = docker_driver(root, home);
+    bool has_snapshots = g_str_equal(driver, "overlayfs");
+    bool is_hosts = has_snapshots && !uses_own_containerd(home, containerd);
 
     if (preferred && g_str_has_prefix(preferred, "yolo") && !object_member(runtimes, preferred)) {
         yolo_found(findings, YOLO_FINDING_PROBLEM, "engine",
                    "docker's default runtime %s is not among its runtimes", preferred);
         yolo_mend(findings, "add it to " DOCKER_CONFIG " before dockerd next starts");
     }
-    if (snapshotter && JSON_NODE_HOLDS_VALUE(snapshotter) && json_node_get_boolean(snapshotter))
-        store = containerd->store;
     return (YoloEngine){
         .name = "docker",
         .example = "daemon.json",
-        .store = g_strdup(store && *store ? store : "/var/lib/docker"),
+        .home = g_strdup(home),
+        .store = g_strdup(is_hosts ? containerd->store : home),
+        .layers = is_hosts ? g_strdup(containerd->layers)
+                           : g_build_filename(home, has_snapshots ? OWN_SNAPSHOTS : driver, NULL),
         .runtime = docker_runtime(runtimes),
-        .other_driver = driver && !g_str_has_prefix(driver, "overlay") ? g_strdup(driver) : NULL,
+        .other_driver = g_str_has_prefix(driver, "overlay") ? NULL : g_strdup(driver),
     };
 }

@@ -6,8 +6,10 @@
 typedef struct {
     const char *name;    /* also that of its directory in configs, and of its yolofs@ unit */
     const char *example; /* in that directory */
-    char *store;
-    char *runtime; /* yolo-runc, or a link to it */
+    char *home;          /* its own directory */
+    char *store;         /* what a mount of its layers takes as its source; usually the same */
+    char *layers;        /* the directory in that which holds them */
+    char *runtime;       /* yolo-runc, or a link to it */
     char *other_driver;
 } YoloEngine;
 

@@ -5,14 +5,59 @@
 
 #include <unistd.h>
 
-static bool
-serves(const YoloLiveMount *mount, const YoloEngine *engine)
+/* As much of the path as exists is resolved, since an engine makes its directories late. */
+static char *
+resolve(const char *path)
 {
-    g_autofree char *resolved = yolo_resolve(engine->store);
-    const char *store = resolved ? resolved : engine->store;
+    char *resolved = yolo_resolve(path);
+    g_autofree char *parent = g_path_get_dirname(path);
 
-    return yolo_path_beneath(store, mount->entry->source) ||
-           yolo_path_beneath(mount->entry->source, store);
+    if (resolved || g_str_equal(parent, path))
+        return resolved ? resolved : g_strdup(path);
+
+    g_autofree char *head = resolve(parent);
+    g_autofree char *name = g_path_get_basename(path);
+    return g_build_filename(head, name, NULL);
+}
+
+/* One of root's mounts whose source holds `path`. One with native layers goes first. */
+static const YoloLiveMount *
+mount_holding(GArray *mounts, const char *path)
+{
+    g_autofree char *resolved = resolve(path);
+    const YoloLiveMount *found = NULL;
+
+    for (guint i = 0; i < mounts->len; i++) {
+        const YoloLiveMount *mount = &g_array_index(mounts, YoloLiveMount, i);
+
+        if (mount->owner == 0 && yolo_path_beneath(resolved, mount->entry->source) &&
+            (!found || !mount->fuse_layers))
+            found = mount;
+    }
+    return found;
+}
+
+/* A mount of the engine's directory, or of a part of it. */
+static const YoloLiveMount *
+mount_meant_for(GArray *mounts, const YoloEngine *engine)
+{
+    g_autofree char *home = resolve(engine->home);
+
+    for (guint i = 0; i < mounts->len; i++) {
+        const YoloLiveMount *mount = &g_array_index(mounts, YoloLiveMount, i);
+
+        if (yolo_path_beneath(mount->entry->source, home))
+            return mount;
+    }
+    return NULL;
+}
+
+static bool
+has_layers(const YoloEngine *engine)
+{
+    g_autoptr(GDir) layers = g_dir_open(engine->layers, 0, NULL);
+
+    return layers && g_dir_read_name(layers);
 }
 
 static bool
@@ -32,81 +77,83 @@ check_runtime(YoloFindings *findings, const YoloEngine *engine)
 }
 
 static void
-check_with_runtime(YoloFindings *findings, const YoloEngine *engine, GArray *mounts)
+report_no_mount(YoloFindings *findings, const YoloEngine *engine, const YoloLiveMount *meant)
 {
-    const YoloLiveMount *mount = NULL;
-    bool runs = check_runtime(findings, engine);
-
-    for (guint i = 0; i < mounts->len; i++) {
-        const YoloLiveMount *each = &g_array_index(mounts, YoloLiveMount, i);
-
-        if (each->owner == 0 && serves(each, engine))
-            mount = each;
-    }
-    if (engine->other_driver) {
+    if (meant)
         yolo_found(findings, YOLO_FINDING_PROBLEM, "engine",
-                   "%s keeps its layers with %s, and only overlayfs is served", engine->name,
-                   engine->other_driver);
-        yolo_mend(findings, "change its storage driver to overlay, and pull its images again");
-    } else if (!mount) {
+                   "%s keeps its layers in %s, which the mount of %s does not hold", engine->name,
+                   engine->layers, meant->entry->source);
+    else
+        yolo_found(findings, engine->runtime ? YOLO_FINDING_PROBLEM : YOLO_FINDING_NOTE, "engine",
+                   "root has no live mount that holds %s's layers in %s", engine->name,
+                   engine->layers);
+    yolo_mend(findings,
+              "write SOURCE=%s in /etc/yolofs/%s.conf, then run systemctl enable yolofs@%s and "
+              "restart it",
+              engine->store, engine->name, engine->name);
+}
+
+/* Returns whether containers can reach a mount with layers=fuse. */
+static bool
+check_fuse_layers(YoloFindings *findings, const YoloEngine *engine, const YoloLiveMount *mount)
+{
+    if (!engine->runtime && !mount->has_seen_starts) {
         yolo_found(findings, YOLO_FINDING_PROBLEM, "engine",
-                   "%s has the runtime, but root has no live mount of its store %s", engine->name,
-                   engine->store);
+                   "%s has layers=fuse, but %s's configuration has no yolo-runc, and no container "
+                   "has used the mount",
+                   mount->entry->path, engine->name);
         yolo_mend(findings,
-                  "run systemctl enable --now yolofs@%s, with that SOURCE= in /etc/yolofs/%s.conf "
-                  "if it is not the usual one",
-                  engine->name, engine->name);
-    } else if (!g_strv_contains((const char *const *)mount->entry->options, "allow_other")) {
-        yolo_found(findings, YOLO_FINDING_PROBLEM, "allow_other",
-                   "%s lacks it, so %s's containers start without yolofs", mount->entry->path,
-                   engine->name);
-        yolo_mend(findings, "mount it again with -o allow_other");
-    } else if (runs) {
-        yolo_found(findings, YOLO_FINDING_OK, "engine", "%s is set up to read its layers at %s",
-                   engine->name, mount->entry->path);
+                  "mount it without layers=fuse, or merge share/yolofs/configs/%s/%s, under /usr "
+                  "or your prefix, into its configuration, and restart it",
+                  engine->name, engine->example);
+        return false;
     }
+    if (g_strv_contains((const char *const *)mount->entry->options, "allow_other"))
+        return true;
+    yolo_found(findings, YOLO_FINDING_PROBLEM, "allow_other",
+               "%s lacks it, so %s's containers start without yolofs", mount->entry->path,
+               engine->name);
+    yolo_mend(findings, "mount it again with -o allow_other");
+    return false;
 }
 
 static void
-check_mount_is_used(YoloFindings *findings, const YoloLiveMount *mount,
-                    const YoloEngine *const *engines)
+check_engine(YoloFindings *findings, const YoloEngine *engine, GArray *mounts)
 {
-    const YoloEngine *owner = NULL;
+    const YoloLiveMount *mount = mount_holding(mounts, engine->layers);
+    const YoloLiveMount *meant = mount_meant_for(mounts, engine);
 
-    for (; *engines; engines++) {
-        if (serves(mount, *engines) && (*engines)->runtime)
-            return;
-        if (serves(mount, *engines) && !owner && access((*engines)->store, F_OK) == 0)
-            owner = *engines;
-    }
-    if (!owner || mount->has_seen_starts)
+    if (!engine->runtime && !meant && !has_layers(engine))
         return;
-    yolo_found(findings, YOLO_FINDING_PROBLEM, "engine",
-               "%s shows %s's store, but its configuration has no yolo-runc, and no container has "
-               "used the mount",
-               mount->entry->path, owner->name);
-    yolo_mend(findings,
-              "merge share/yolofs/configs/%s/%s, under /usr or your prefix, into its "
-              "configuration, and restart it",
-              owner->name, owner->example);
+
+    bool runs = !engine->runtime || check_runtime(findings, engine);
+    if (engine->other_driver) {
+        yolo_found(findings, engine->runtime || meant ? YOLO_FINDING_PROBLEM : YOLO_FINDING_NOTE,
+                   "engine", "%s keeps its layers with %s, and only overlayfs is served",
+                   engine->name, engine->other_driver);
+        yolo_mend(findings, "change its storage driver to overlay, and pull its images again");
+    } else if (!mount) {
+        report_no_mount(findings, engine, meant);
+    } else if ((!mount->fuse_layers || check_fuse_layers(findings, engine, mount)) && runs) {
+        yolo_found(findings, YOLO_FINDING_OK, "engine", "the mount at %s %s %s's layers in %s",
+                   mount->entry->path, mount->fuse_layers ? "shows" : "pins", engine->name,
+                   engine->layers);
+    }
 }
 
 void
 yolo_check_engines(YoloFindings *findings, GArray *mounts)
 {
-    /* yolo-runc serves only root's engines, and others may not ask their daemons. */
+    /* Others can neither see into the engines' directories nor ask root's daemons. */
     if (geteuid() != 0)
         return;
 
     g_auto(YoloEngine) containerd = yolo_engine_read_containerd();
     g_auto(YoloEngine) docker = yolo_engine_read_docker(findings, &containerd);
     g_auto(YoloEngine) podman = yolo_engine_read_podman();
-    const YoloEngine *const engines[] = {&docker, &containerd, &podman, NULL};
 
-    for (const YoloEngine *const *engine = engines; *engine; engine++) {
-        if ((*engine)->runtime)
-            check_with_runtime(findings, *engine, mounts);
-    }
-    for (guint i = 0; i < mounts->len; i++)
-        check_mount_is_used(findings, &g_array_index(mounts, YoloLiveMount, i), engines);
+    check_engine(findings, &docker, mounts);
+    if (containerd.runtime || !g_str_equal(containerd.layers, docker.layers))
+        check_engine(findings, &containerd, mounts);
+    check_engine(findings, &podman, mounts);
 }

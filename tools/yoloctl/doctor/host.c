@@ -97,6 +97,23 @@ check_fuse(YoloFindings *findings)
     }
 }
 
+/* Since Linux 6.15. A mount takes its limit when it is made, and cannot decline it. */
+static void
+check_timeout(YoloFindings *findings, const char *name)
+{
+    g_autofree char *path = g_build_filename("/proc/sys/fs/fuse", name, NULL);
+    g_autofree char *text = NULL;
+
+    if (!g_file_get_contents(path, &text, NULL, NULL) || g_ascii_strtoull(text, NULL, 10) == 0)
+        return;
+    yolo_found(findings, YOLO_FINDING_PROBLEM, "fuse",
+               "fs.fuse.%s is %s, so one request that waits as many seconds, for a stalled disk "
+               "or for a lock, ends the whole mount",
+               name, g_strstrip(text));
+    yolo_mend(findings, "set fs.fuse.%s = 0 with sysctl and in /etc/sysctl.d, and mount again",
+              name);
+}
+
 /* Returns the daemon's stdout if it succeeds. Otherwise `complaint` has its first line. */
 static char *
 ask_daemon(const char *program, char **environment, char **complaint)
@@ -224,6 +241,8 @@ yolo_check_host(YoloFindings *findings)
     uname(&system);
     check_kernel(findings, system.release);
     check_fuse(findings);
+    check_timeout(findings, "default_request_timeout");
+    check_timeout(findings, "max_request_timeout");
     check_libfuse(findings);
     check_passthrough(findings, system.release);
     check_locking(findings);

@@ -52,8 +52,8 @@ ask_status(const Patient *patient, const YoloMount *mount)
             continue;
         yolo_found(patient->findings, YOLO_FINDING_PROBLEM, "mount",
                    "the daemon of %s does not answer", patient->path);
-        yolo_mend(patient->findings, "find its worker, the child in ps -fC yolofs; kill -CONT it "
-                                     "if it is stopped, or else kill -KILL it, and it is replaced");
+        yolo_mend(patient->findings,
+                  "find its worker, the child in ps -fC yolofs, and kill -KILL it; it is replaced");
         return NULL;
     }
 }
@@ -95,7 +95,10 @@ check_binary(const Patient *patient)
         yolo_found(patient->findings, YOLO_FINDING_PROBLEM, "daemon",
                    "%s is served by a yolofs that has since been replaced or removed",
                    patient->path);
-        yolo_mend(patient->findings, "run yoloctl upgrade %s", patient->word);
+        yolo_mend(patient->findings,
+                  "run yoloctl upgrade %s; if the new one cannot take over, unmount it and mount "
+                  "it again when no file on it is open",
+                  patient->word);
     } else if (running && !g_str_equal(ours, theirs)) {
         yolo_found(patient->findings, YOLO_FINDING_NOTE, "daemon",
                    "%s is served by %s, which an upgrade of the yolofs in %s does not replace",
@@ -153,7 +156,8 @@ check_serving(const Patient *patient)
                    yolo_json_number(status, "starts_bypassed") +
                        yolo_json_number(status, "starts_served"),
                    patient->path, yolo_json_text(status, "last_bypass_reason"));
-        yolo_mend(patient->findings, "see journalctl -t yolo-runc, and the list in yolo-runc(1)");
+        yolo_mend(patient->findings,
+                  "see journalctl -t yolofs -t yolo-runc, and the list in yolo-runc(1)");
     }
 }
 
@@ -192,7 +196,8 @@ examine(YoloFindings *findings, const YoloMountEntry *entry, GArray *live)
 
     long long starts = yolo_json_number(patient.status, "starts_served") +
                        yolo_json_number(patient.status, "starts_bypassed");
-    g_array_append_vals(live, &(YoloLiveMount){entry, mount.owner, starts > 0}, 1);
+    bool fuse_layers = g_strcmp0(yolo_json_text(patient.status, "layers_mode"), "native") != 0;
+    g_array_append_vals(live, &(YoloLiveMount){entry, mount.owner, fuse_layers, starts > 0}, 1);
 }
 
 GArray *

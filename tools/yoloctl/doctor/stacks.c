@@ -79,6 +79,13 @@ nova_setting(const char *key)
     return value;
 }
 
+/* As oslo.config reads a boolean. */
+static bool
+is_false(const char *value)
+{
+    return value && g_strv_contains((const char *[]){"false", "no", "off", "0", NULL}, value);
+}
+
 static void
 check_nova(YoloFindings *findings, const YoloMountEntry *entry)
 {
@@ -86,7 +93,7 @@ check_nova(YoloFindings *findings, const YoloMountEntry *entry)
     g_autofree char *cow = nova_setting("use_cow_images");
     bool by_default = !type || g_str_equal(type, "default");
 
-    if (by_default ? g_strcmp0(cow, "false") != 0 : g_str_equal(type, "qcow2"))
+    if (by_default ? !is_false(cow) : g_str_equal(type, "qcow2"))
         return;
     yolo_found(findings, YOLO_FINDING_PROBLEM, "nova",
                "with images_type = %s, Nova's guests do not read from %s",

@@ -1,0 +1,139 @@
+#include "checks.h"
+
+#include "base/io.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/pidfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* How yolo-runc and yolo-remount name the layers that they have put on yolofs. */
+#define SERVED_OPTION "lowerdir=fd/"
+
+enum {
+    PROBE_US = G_USEC_PER_SEC,
+    SHORT_ID = 12,
+};
+
+typedef struct {
+    const YoloMountEntry *overlay;
+    pid_t child;
+} Probe;
+
+static bool
+is_on_yolofs(const YoloMountEntry *entry)
+{
+    for (char **option = entry->options; g_str_equal(entry->type, "overlay") && *option; option++) {
+        if (g_str_has_prefix(*option, SERVED_OPTION))
+            return true;
+    }
+    return false;
+}
+
+/*
+ * A name that no cache knows is looked up in every layer. A child asks, since a mount that is alive
+ * may hang; it exits with the error.
+ */
+static pid_t
+start_probe(const char *overlay)
+{
+    g_autofree char *name = g_uuid_string_random();
+    g_autofree char *path = g_build_filename(overlay, name, NULL);
+    pid_t child = fork();
+
+    if (child == 0) {
+        close_range(0, ~0U, 0);
+        _exit(access(path, F_OK) < 0 ? errno : 0);
+    }
+    return child;
+}
+
+static bool
+found_it_dead(pid_t child, int64_t deadline)
+{
+    g_auto(YoloFd) process = pidfd_open(child, 0);
+    int left = (int)MAX(deadline - g_get_monotonic_time(), 0) / 1000;
+    int status = 0;
+
+    poll(&(struct pollfd){process, POLLIN, 0}, 1, left);
+    if (waitpid(child, &status, WNOHANG) == child)
+        return WIFEXITED(status) && WEXITSTATUS(status) == ENOTCONN;
+    kill(child, SIGKILL);
+    return false;
+}
+
+static char *
+read_process_file(const char *pid, const char *name)
+{
+    g_autofree char *path = g_build_filename("/proc", pid, name, NULL);
+    char *text = NULL;
+
+    return g_file_get_contents(path, &text, NULL, NULL) ? g_strchomp(text) : g_strdup("");
+}
+
+static bool
+has_root_on(const char *pid, uint64_t device)
+{
+    g_autofree char *text = read_process_file(pid, "mountinfo");
+    g_autoptr(GPtrArray) table = yolo_mount_table_parse(text);
+
+    for (guint i = 0; i < table->len; i++) {
+        const YoloMountEntry *entry = table->pdata[i];
+
+        if (entry->device == device && g_str_equal(entry->path, "/"))
+            return true;
+    }
+    return false;
+}
+
+/* Its first process, and the id that every engine puts into the name of a container's cgroup. */
+static char *
+describe_container(uint64_t device)
+{
+    g_autoptr(GDir) processes = g_dir_open("/proc", 0, NULL);
+
+    for (const char *pid; processes && (pid = g_dir_read_name(processes));) {
+        if (!g_ascii_isdigit(*pid) || !has_root_on(pid, device))
+            continue;
+
+        g_autofree char *name = read_process_file(pid, "comm");
+        g_autofree char *cgroup = read_process_file(pid, "cgroup");
+        g_auto(GStrv) parts = g_regex_split_simple("([0-9a-f]{64})", cgroup, G_REGEX_RAW, 0);
+        if (g_strv_length(parts) > 1)
+            return g_strdup_printf("the container %.*s (%s, process %s)", SHORT_ID, parts[1], name,
+                                   pid);
+        return g_strdup_printf("the container of %s (process %s)", name, pid);
+    }
+    return g_strdup("an overlay");
+}
+
+void
+yolo_check_stranded(YoloFindings *findings, GPtrArray *table)
+{
+    g_autoptr(GArray) probes = g_array_new(FALSE, FALSE, sizeof(Probe));
+    g_autoptr(GHashTable) seen = g_hash_table_new(g_int64_hash, g_int64_equal);
+
+    for (guint i = 0; i < table->len; i++) {
+        YoloMountEntry *entry = table->pdata[i];
+
+        if (is_on_yolofs(entry) && g_hash_table_add(seen, &entry->device))
+            g_array_append_vals(probes, &(Probe){entry, start_probe(entry->path)}, 1);
+    }
+
+    int64_t deadline = g_get_monotonic_time() + PROBE_US;
+    for (guint i = 0; i < probes->len; i++) {
+        const Probe *probe = &g_array_index(probes, Probe, i);
+
+        if (probe->child < 0 || !found_it_dead(probe->child, deadline))
+            continue;
+
+        g_autofree char *container = describe_container(probe->overlay->device);
+        yolo_found(findings, YOLO_FINDING_PROBLEM, "containers",
+                   "%s at %s has its layers on a yolofs mount that has died, and cannot read them",
+                   container, probe->overlay->path);
+        yolo_mend(findings, "stop that container and start it again; unmount an overlay that "
+                            "yolo-remount served, and mount it again");
+    }
+}
