@@ -1,3 +1,4 @@
+add_subdirectory(host)
 add_subdirectory(yolo-disk)
 add_subdirectory(yolo-domain)
 add_subdirectory(yolo-remount)

@@ -18,6 +18,9 @@ typedef enum {
     YOLO_VERB_BYPASS,
     YOLO_VERB_UPGRADE,
 
+    /* The reply has "flags", the MS_ flags that a remount has to keep. */
+    YOLO_VERB_REQUIRED_FLAGS,
+
     /* A capture belongs to its connection, and is thrown away if that closes before it is saved. */
     YOLO_VERB_CAPTURE_START,
     YOLO_VERB_CAPTURE_PROGRESS,

@@ -2,6 +2,7 @@
 
 #include "base/io.h"
 #include "daemon/mount.h"
+#include "daemon/threads.h"
 #include "daemon/upgrade.h"
 #include "daemon/worker.h"
 #include "fs/fs.h"
@@ -17,8 +18,10 @@
 
 enum {
     WATCH_INTERVAL_NS = 100000000,
+    STOPPED_INTERVALS = 100, /* counted, not timed: the keeper may have been stopped too */
     FAULT_WINDOW_US = 60 * G_USEC_PER_SEC,
     RETRY_PAUSE_US = 200000,
+    LEAVE_SECONDS = 10,
 };
 
 typedef struct {
@@ -87,17 +90,6 @@ start_worker(YoloState *state)
     }
 }
 
-/* The state letter of /proc/PID/task/TID/stat, and 'X' for a thread that has gone. */
-static char
-thread_state(pid_t pid, const char *thread)
-{
-    g_autofree char *path = g_strdup_printf("/proc/%d/task/%s/stat", pid, thread);
-    g_autofree char *text = NULL;
-    const char *name_end = g_file_get_contents(path, &text, NULL, NULL) ? strrchr(text, ')') : NULL;
-
-    return name_end && name_end[1] ? name_end[2] : 'X';
-}
-
 /*
  * A killed worker cannot be waited for while a thread of it is stuck on the source's disk. Such a
  * thread never runs our code again, so a successor can start beside it: see base/thread.h.
@@ -105,23 +97,34 @@ thread_state(pid_t pid, const char *thread)
 static bool
 is_dead_but_stuck(const YoloState *state, pid_t pid)
 {
-    g_autofree char *leader = g_strdup_printf("%d", pid);
-
     /* After a fault, the leader first waits for the other threads, to dump their core. */
-    if (!state->faulted && thread_state(pid, leader) != 'Z')
+    if (!state->faulted && yolo_leader_state(pid) != 'Z')
         return false;
 
-    g_autofree char *path = g_strdup_printf("/proc/%d/task", pid);
-    g_autoptr(GDir) threads = g_dir_open(path, 0, NULL);
-    bool stuck = false;
-    for (const char *thread; threads && (thread = g_dir_read_name(threads));) {
-        char letter = thread_state(pid, thread);
+    g_autofree char *states = yolo_thread_states(pid);
+    return strchr(states, 'D') && !states[strspn(states, "DIZX")];
+}
 
-        if (!strchr("DIZX", letter))
-            return false;
-        stuck |= letter == 'D';
+/*
+ * Stuck threads of former workers still share the descriptor table, and would keep it, with every
+ * connection and lock in it, when this process executes another binary. So a child empties it.
+ */
+static void
+leave_shared_table(void)
+{
+    pid_t child = (pid_t)syscall(SYS_clone, CLONE_FILES | SIGCHLD, 0, 0, 0, 0);
+
+    if (child == 0) {
+        sigset_t left;
+
+        sigemptyset(&left);
+        sigaddset(&left, SIGUSR1);
+        if (sigtimedwait(&left, NULL, &(struct timespec){LEAVE_SECONDS, 0}) == SIGUSR1)
+            close_range(0, ~0U, 0);
+        _exit(0);
     }
-    return stuck;
+    if (child > 0)
+        kill(child, unshare(CLONE_FILES) == 0 ? SIGUSR1 : SIGKILL);
 }
 
 /* Returns the worker's wait status. */
@@ -129,8 +132,9 @@ static int
 await_worker(YoloState *state, pid_t worker)
 {
     sigset_t awaited = yolo_awaited_signals();
+    bool is_stopped = false;
 
-    for (;;) {
+    for (int stopped_for = 0;;) {
         int caught = sigtimedwait(&awaited, NULL, &(struct timespec){0, WATCH_INTERVAL_NS});
         int status;
 
@@ -138,9 +142,17 @@ await_worker(YoloState *state, pid_t worker)
             state->stopping = true;
             kill(worker, SIGUSR1);
         }
-        for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
-            if (pid == worker)
+        for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED | WCONTINUED)) > 0;) {
+            if (pid != worker)
+                continue;
+            if (!WIFSTOPPED(status) && !WIFCONTINUED(status))
                 return status;
+            is_stopped = WIFSTOPPED(status);
+            stopped_for = 0;
+        }
+        if (is_stopped && ++stopped_for == STOPPED_INTERVALS) {
+            g_warning("the worker of %s has been stopped for ten seconds", state->mountpoint);
+            kill(worker, SIGKILL);
         }
 
         /* Until it is ready the worker is closing descriptors, and would close this one's. */
@@ -177,6 +189,7 @@ handle_death(Keeper *keeper, int status)
     bool killed = WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
 
     if (state->handover == YOLO_HANDOVER_WANTED) {
+        leave_shared_table();
         yolo_upgrade_execute(state);
         return true;
     }

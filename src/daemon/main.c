@@ -2,6 +2,7 @@
 #include "base/error.h"
 #include "base/io.h"
 #include "base/size.h"
+#include "daemon/flags.h"
 #include "daemon/keeper.h"
 #include "daemon/log.h"
 #include "daemon/mount.h"
@@ -141,11 +142,9 @@ take_over(const char *number, bool only_check)
 }
 
 static YoloState *
-mount_as_told(int argc, char **argv, int *code)
+mount_as_told(const YoloOptions *options, const char *command, GError **error)
 {
-    g_autoptr(GError) error = NULL;
-    g_autoptr(YoloOptions) options = yolo_options_parse(argc, argv, &error);
-    g_autofree char *binary = find_binary(argv[0]);
+    g_autofree char *binary = find_binary(command);
     sigset_t awaited = yolo_awaited_signals();
 
     /* From here on a signal unmounts, rather than leaving a dead mount. */
@@ -154,18 +153,16 @@ mount_as_told(int argc, char **argv, int *code)
     raise_limit(RLIMIT_NOFILE);
     raise_limit(RLIMIT_MEMLOCK);
 
-    YoloState *state = options ? yolo_mount(options, &error) : NULL;
+    YoloState *state = yolo_mount(options, error);
     if (state)
         g_strlcpy(state->binary, binary ? binary : "", sizeof state->binary);
-    else
-        *code = report(error, options ? EXIT_FAILED : EXIT_USAGE);
     return state;
 }
 
 int
 main(int argc, char **argv)
 {
-    int code = EXIT_FAILED;
+    g_autoptr(GError) error = NULL;
 
     fill_standard_descriptors();
     yolo_log_to_stderr();
@@ -174,9 +171,15 @@ main(int argc, char **argv)
     if (argc >= 3 && g_str_equal(argv[1], YOLO_RESUME_ARGUMENT))
         return take_over(argv[2], false);
 
-    YoloState *state = mount_as_told(argc, argv, &code);
+    g_autoptr(YoloOptions) options = yolo_options_parse(argc, argv, &error);
+    if (!options)
+        return report(error, EXIT_USAGE);
+    if (options->remount)
+        return yolo_flags_remount(options, &error) ? 0 : report(error, EXIT_FAILED);
+
+    YoloState *state = mount_as_told(options, argv[0], &error);
     if (!state)
-        return code;
+        return report(error, EXIT_FAILED);
     warn_unless_lockable((uint64_t)state->cache.pool.capacity * YOLO_BLOCK_SIZE);
     return state->foreground ? keep(state) : keep_in_background(state);
 }

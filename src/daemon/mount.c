@@ -3,7 +3,9 @@
 #include "base/error.h"
 #include "base/io.h"
 #include "base/memory.h"
+#include "daemon/flags.h"
 #include "daemon/refusals.h"
+#include "daemon/utab.h"
 #include "fs/fs.h"
 
 #include <errno.h>
@@ -13,6 +15,9 @@
 #include <sys/mount.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
+
+/* A hit never meets the source's checks, so the kernel has to make them. */
+#define KERNEL_CHECKS "default_permissions"
 
 static bool
 unmount_path(const char *path, bool lazily)
@@ -127,30 +132,55 @@ check_device(GError **error)
                                      : "run modprobe fuse, or pass the device into the container");
 }
 
+/* As for any FUSE mount, suid and dev have to be asked for. */
+static unsigned long
+flags_of(const YoloState *state, const YoloOptions *options)
+{
+    return options->flags.on | ((MS_NOSUID | MS_NODEV) & ~options->flags.named) |
+           yolo_flags_required(state);
+}
+
+static const char *
+name_of(const YoloState *state, const YoloOptions *options)
+{
+    return options->fsname ? options->fsname : state->cache.source;
+}
+
+/* Not through libfuse, whose older releases refuse flags such as nosymfollow. */
+static bool
+mount_as_root(YoloState *state, const YoloOptions *options, GError **error)
+{
+    g_auto(YoloFd) device = open("/dev/fuse", O_RDWR | O_CLOEXEC);
+    g_autoptr(GString) data = g_string_new(NULL);
+
+    g_string_printf(data, "fd=%d,rootmode=%o,user_id=%u,group_id=%u," KERNEL_CHECKS, device,
+                    S_IFDIR, getuid(), getgid());
+    if (options->allow_other || options->allow_root)
+        g_string_append(data, ",allow_other");
+    for (guint i = 0; i < options->contexts->len; i++)
+        g_string_append_printf(data, ",%s", (char *)options->contexts->pdata[i]);
+    if (device < 0 || mount(name_of(state, options), state->mountpoint, "fuse.yolofs",
+                            flags_of(state, options), data->str) < 0)
+        return yolo_fail_errno(error, "cannot mount at %s", state->mountpoint);
+    state->fs.device_fd = g_steal_fd(&device);
+    yolo_utab_add(state->mountpoint);
+    return true;
+}
+
 static char *
 fuse_options(const YoloState *state, const YoloOptions *options)
 {
-    g_autofree char *name = g_strconcat("fsname=", state->cache.source, NULL);
-    struct statvfs source = {0};
+    g_autofree char *name = g_strconcat("fsname=", name_of(state, options), NULL);
+    g_autofree char *flags = yolo_flags_names(flags_of(state, options));
     char *list = NULL;
 
-    /* A hit never meets the source's checks, so the kernel has to make them. */
-    fuse_opt_add_opt(&list, "-odefault_permissions,subtype=yolofs");
+    fuse_opt_add_opt(&list, "-o" KERNEL_CHECKS ",subtype=yolofs");
     fuse_opt_add_opt_escaped(&list, name);
-    if (options->fuse)
-        fuse_opt_add_opt(&list, options->fuse);
-
-    if (options->cache.immutable)
-        fuse_opt_add_opt(&list, "ro");
-
-    /* mount.fuse3 adds suid and dev by itself. The mount must allow no more than the source. */
-    fstatvfs(state->fs.source_fd, &source);
-    if (source.f_flag & ST_NOSUID)
-        fuse_opt_add_opt(&list, "nosuid");
-    if (source.f_flag & ST_NODEV)
-        fuse_opt_add_opt(&list, "nodev");
-    if (source.f_flag & ST_NOEXEC)
-        fuse_opt_add_opt(&list, "noexec");
+    fuse_opt_add_opt(&list, flags);
+    if (options->allow_other || options->allow_root)
+        fuse_opt_add_opt(&list, options->allow_other ? "allow_other" : "allow_root");
+    for (guint i = 0; i < options->contexts->len; i++)
+        fuse_opt_add_opt_escaped(&list, options->contexts->pdata[i]);
     return list;
 }
 
@@ -174,12 +204,11 @@ mount_with_libfuse(const YoloState *state, const YoloOptions *options)
 
 /* libfuse and fusermount3 give their reasons on stderr, which is caught to make one line of it. */
 static bool
-attach_mount(YoloState *state, const YoloOptions *options, GError **error)
+mount_as_user(YoloState *state, const YoloOptions *options, GError **error)
 {
     g_auto(YoloFd) caught = yolo_memory_create("yolofs-stderr", 0, error);
     g_auto(YoloFd) real = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0);
     char reason[512] = "";
-    bool is_root;
 
     if (caught < 0)
         return false;
@@ -187,11 +216,20 @@ attach_mount(YoloState *state, const YoloOptions *options, GError **error)
     state->fs.device_fd = mount_with_libfuse(state, options);
     dup2(real, STDERR_FILENO);
     if (state->fs.device_fd >= 0)
-        return yolo_device_at(state->mountpoint, &state->fs.mount_device, &is_root) ||
-               yolo_fail_errno(error, "cannot find the new mount at %s", state->mountpoint);
+        return true;
     yolo_pread_all(caught, reason, sizeof reason - 1, 0);
     return yolo_fail(error, "cannot mount at %s: %s", state->mountpoint,
                      g_strdelimit(g_strstrip(reason), "\n", ' '));
+}
+
+static bool
+attach_mount(YoloState *state, const YoloOptions *options, GError **error)
+{
+    bool is_root;
+
+    return (geteuid() == 0 ? mount_as_root : mount_as_user)(state, options, error) &&
+           (yolo_device_at(state->mountpoint, &state->fs.mount_device, &is_root) ||
+            yolo_fail_errno(error, "cannot find the new mount at %s", state->mountpoint));
 }
 
 /*
@@ -215,8 +253,8 @@ yolo_mount(const YoloOptions *options, GError **error)
         return NULL;
     state->fs.passthrough = wants_passthrough(state, options);
     if (state->fs.passthrough)
-        yolo_state_require(state, YOLO_STATE_PASSTHROUGH);
-    if (!yolo_check_mount(state, options->read_only || options->cache.immutable, error) ||
+        state->features |= YOLO_STATE_PASSTHROUGH;
+    if (!yolo_check_mount(state, flags_of(state, options) & MS_RDONLY, error) ||
         !yolo_fs_create(&state->fs, error) || !attach_mount(state, options, error))
         return NULL;
     state->foreground = options->foreground;

@@ -3,9 +3,9 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/size.h"
+#include "daemon/flags.h"
 #include "trace/trace.h"
 
-#include <fuse_opt.h>
 #include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -21,6 +21,7 @@
 enum {
     DEFAULT_LEARN_SECONDS = 120,
     MAX_LEARN_SECONDS = 86400,
+    MIN_BARE_SIZE = 1 << 20, /* a smaller number without a unit was hardly meant as bytes */
 };
 
 static const char help[] =
@@ -44,7 +45,8 @@ static const char help[] =
     "  -o store_max=SIZE      delete learnt images beyond this (default: 10G)\n"
     "  -o nopassthrough       never have the kernel read and write the source's files itself\n"
     "  -o allow_other         let other users in; libvirt needs this\n"
-    "  -o ro, suid, dev, noexec, context=...   as for any FUSE mount\n"
+    "  -o ro, suid, dev, noexec, nosymfollow, context=...   as for any mount\n"
+    "  -o remount             change those flags of a running mount\n"
     "  -h, --help             show this\n"
     "  -V, --version          show the version\n"
     "\n"
@@ -52,14 +54,11 @@ static const char help[] =
     "  yolofs /var/lib/libvirt/base /var/lib/libvirt/base -o allow_other,learn\n";
 
 /* A trailing * matches anything. */
-static const char *const for_fuse[] = {
-    "allow_other",  "allow_root",    "ro",      "rw",       "suid",      "nosuid",
-    "dev",          "nodev",         "exec",    "noexec",   "sync",      "async",
-    "dirsync",      "atime",         "noatime", "fsname=*", "context=*", "fscontext=*",
-    "defcontext=*", "rootcontext=*", NULL,
+static const char *const contexts[] = {
+    "context=*", "fscontext=*", "defcontext=*", "rootcontext=*", NULL,
 };
 
-/* These are for mount(8) and systemd, or say what yolofs does anyway. */
+/* These are for mount(8) and systemd, say what yolofs does anyway, or come from the mount table. */
 static const char *const ignored[] = {
     "",
     "defaults",
@@ -82,6 +81,9 @@ static const char *const ignored[] = {
     "lazytime",
     "default_permissions",
     "subtype=yolofs",
+    "user_id=*",
+    "group_id=*",
+    "seclabel",
     NULL,
 };
 
@@ -96,9 +98,12 @@ is_listed(const char *const *patterns, const char *option)
 static bool
 take_size(const char *key, const char *value, bool may_be_zero, uint64_t *size, GError **error)
 {
-    bool valid = yolo_size_parse(value, size, error) &&
-                 ((may_be_zero && *size == 0) || *size >= YOLO_BLOCK_SIZE ||
-                  yolo_fail(error, "%s is less than one block; add a unit, as in 512M", value));
+    bool is_bare = !value[strspn(value, G_CSET_DIGITS " ")];
+    bool valid =
+        yolo_size_parse(value, size, error) &&
+        ((may_be_zero && *size == 0) || *size >= (is_bare ? MIN_BARE_SIZE : YOLO_BLOCK_SIZE) ||
+         (is_bare ? yolo_fail(error, "%s would be bytes; add a unit, as in %sM", value, value)
+                  : yolo_fail(error, "%s is less than one block of 4K", value)));
 
     g_prefix_error(error, "%s: ", key);
     return valid;
@@ -118,6 +123,47 @@ take_seconds(const char *value, int64_t *microseconds, GError **error)
     return true;
 }
 
+/* No shell reads fstab or a unit's file, nor what follows a comma. */
+static bool
+take_store(YoloOptions *options, const char *value, GError **error)
+{
+    if (!*value)
+        return yolo_fail(error, "the option store needs a directory, as in store=DIR");
+    if (strchr("~$'", *value))
+        return yolo_fail(error,
+                         "store=%s: no shell has replaced the %c; give the whole path, in "
+                         "double quotes if it has a comma",
+                         value, *value);
+    g_free(options->store);
+    options->store = g_strdup(value);
+    return true;
+}
+
+/* Returns false if the option is not one that any FUSE mount has. */
+static bool
+take_common_option(YoloOptions *options, const char *option)
+{
+    if (g_str_has_prefix(option, "fsname=")) {
+        g_free(options->fsname);
+        options->fsname = g_strdup(option + strlen("fsname="));
+        return true;
+    }
+    if (is_listed(contexts, option)) {
+        const char *value = strchr(option, '=') + 1;
+
+        g_ptr_array_add(options->contexts,
+                        g_strdup_printf("%.*s\"%s\"", (int)(value - option), option, value));
+        return true;
+    }
+    if (g_str_equal(option, "allow_other"))
+        return options->allow_other = true;
+    if (g_str_equal(option, "allow_root"))
+        return options->allow_root = true;
+    if (g_str_equal(option, "remount"))
+        return options->remount = true;
+    return is_listed(ignored, option) || yolo_flags_take(&options->flags, option);
+}
+
 static bool
 take_option(YoloOptions *options, const char *option, GError **error)
 {
@@ -125,20 +171,11 @@ take_option(YoloOptions *options, const char *option, GError **error)
     const char *value = equals ? equals + 1 : "";
     g_autofree char *key = g_strndup(option, strcspn(option, "="));
 
-    if (is_listed(ignored, option))
+    if (take_common_option(options, option))
         return true;
-    if (is_listed(for_fuse, option)) {
-        if (g_str_equal(option, "ro") || g_str_equal(option, "rw"))
-            options->read_only = g_str_equal(option, "ro");
-        options->allow_root |= g_str_equal(option, "allow_root");
-        return fuse_opt_add_opt_escaped(&options->fuse, option) == 0 ||
-               yolo_fail(error, "out of memory");
-    }
-    if (g_str_equal(key, "store")) {
-        g_free(options->store);
-        options->store = g_strdup(value);
-        return *value || yolo_fail(error, "the option store needs a directory, as in store=DIR");
-    }
+    options->has_own = true;
+    if (g_str_equal(key, "store"))
+        return take_store(options, value, error);
     if (g_str_equal(key, "ram_max"))
         return take_size(key, value, true, &options->cache.ram_max, error);
     if (g_str_equal(key, "store_max"))
@@ -159,9 +196,6 @@ take_option(YoloOptions *options, const char *option, GError **error)
         return options->cache.fuse_layers || options->native_layers ||
                yolo_fail(error, "there is no %s; write layers=native or layers=fuse", option);
     }
-    if (g_str_equal(option, "remount"))
-        return yolo_fail(error, "yolofs cannot remount; for the kernel's own flags, such as ro, "
-                                "use mount -i -o remount");
     if (g_str_equal(key, "tier")) {
         options->cache.on_ssd = g_str_equal(value, "ssd");
         return options->cache.on_ssd || g_str_equal(value, "ram") ||
@@ -170,28 +204,33 @@ take_option(YoloOptions *options, const char *option, GError **error)
     return yolo_fail(error, "unknown option \"%s\"; yolofs --help lists the options", option);
 }
 
-/* A comma is part of an option after a backslash, or in quotes as SELinux contexts have it. */
+/* Double quotes and backslashes keep commas and outer blanks in an option, and are taken out. */
 static bool
 take_options(YoloOptions *options, const char *list, GError **error)
 {
     g_autoptr(GString) option = g_string_new(NULL);
+    size_t length = 0; /* without the blanks at its end */
     bool quoted = false;
 
     for (const char *at = list;; at++) {
-        if (*at == '\\' && at[1]) {
-            g_string_append_c(option, *++at);
-        } else if (*at && (*at != ',' || quoted)) {
-            quoted ^= *at == '"';
+        bool escaped = *at == '\\' && at[1];
+
+        at += escaped;
+        if (!escaped && *at == '"') {
+            quoted = !quoted;
+        } else if (escaped || (*at && (*at != ',' || quoted))) {
             g_string_append_c(option, *at);
+            if (escaped || quoted || !g_ascii_isspace(*at))
+                length = option->len;
         } else {
             if (quoted)
                 return yolo_fail(error, "a quote is not closed in %s; write \\\" for a real one",
                                  option->str);
-            if (!take_option(options, g_strchug(option->str), error))
+            if (!take_option(options, g_strchug(g_string_truncate(option, length)->str), error))
                 return false;
             if (!*at)
                 return true;
-            g_string_truncate(option, 0);
+            g_string_truncate(option, length = 0);
         }
     }
 }
@@ -268,6 +307,7 @@ yolo_options_parse(int argc, char **argv, GError **error)
     };
     g_autoptr(YoloOptions) options = g_new0(YoloOptions, 1);
 
+    options->contexts = g_ptr_array_new_with_free_func(g_free);
     options->cache.ram_max = yolo_physical_memory() / 10;
     for (int flag; (flag = getopt_long(argc, argv, ":fo:hV", flags, NULL)) != -1;) {
         if (!take_flag(options, flag, argv[optind - 1], error))
@@ -275,6 +315,10 @@ yolo_options_parse(int argc, char **argv, GError **error)
     }
     if (!settle_learning(options, error) || !settle_layers(options, error))
         return NULL;
+    if (options->allow_other && options->allow_root && !options->remount) {
+        yolo_fail(error, "give only one of allow_other and allow_root");
+        return NULL;
+    }
     if (argc - optind != 2) {
         yolo_fail(error, "give a source and a mountpoint; usage: " USAGE);
         return NULL;
@@ -290,6 +334,7 @@ yolo_options_free(YoloOptions *options)
     g_free(options->source);
     g_free(options->mountpoint);
     g_free(options->store);
-    free(options->fuse);
+    g_free(options->fsname);
+    g_ptr_array_unref(options->contexts);
     g_free(options);
 }

@@ -3,6 +3,12 @@
 
 #include "cache/cache.h"
 
+/* The kernel's flags for a mount, as MS_ values. */
+typedef struct {
+    unsigned long on;
+    unsigned long named; /* those that an option has turned on or off */
+} YoloFlags;
+
 typedef struct {
     char *source;
     char *mountpoint;
@@ -12,11 +18,15 @@ typedef struct {
     uint64_t learn_max;
     uint64_t learn_start_max; /* the same for a container image */
     bool foreground;
-    bool read_only;
+    bool remount;
+    bool has_own; /* any option of yolofs's own was given */
+    YoloFlags flags;
+    bool allow_other;
     bool allow_root;
     bool no_passthrough;
-    bool native_layers; /* asked for, not merely the default */
-    char *fuse;         /* the options for libfuse, joined and escaped as it wants them */
+    bool native_layers;  /* asked for, not merely the default */
+    char *fsname;        /* NULL for the source */
+    GPtrArray *contexts; /* SELinux's options, with their quotes */
 } YoloOptions;
 
 /* Any error is one of usage. Answers --help and --version, and exits. */

@@ -91,11 +91,8 @@ check_store(const char *store, GError **error)
     g_autoptr(GError) why = NULL;
     g_auto(YoloFd) fd = yolo_store_open_writable(store, &why);
 
-    /* Its owner tells yoloctl whose store this is, before any image is in it. */
-    if (fd >= 0) {
-        mkdirat(fd, YOLO_STATE_DIRECTORY, 0700);
+    if (fd >= 0)
         return true;
-    }
 
     g_auto(GStrv) images = yolo_store_list(store, NULL);
     if (!images || !*images)

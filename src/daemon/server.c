@@ -4,6 +4,7 @@
 #include "base/io.h"
 #include "cache/store.h"
 #include "control/message.h"
+#include "daemon/flags.h"
 #include "daemon/native_starts.h"
 #include "daemon/starts.h"
 #include "daemon/status.h"
@@ -181,6 +182,11 @@ perform(Connection *connection, const YoloRequest *request, Reply *reply, GError
         g_variant_dict_insert(&reply->fields, "store", "^ay", worker->state->cache.store);
         g_variant_dict_insert(&reply->fields, "source", "^ay", worker->state->cache.source);
         g_variant_dict_insert(&reply->fields, "mountpoint", "^ay", worker->state->mountpoint);
+        g_variant_dict_insert(&reply->fields, "ended", "b", yolo_fs_has_ended(worker->fs));
+        return true;
+    case YOLO_VERB_REQUIRED_FLAGS:
+        g_variant_dict_insert(&reply->fields, "flags", "t",
+                              (guint64)yolo_flags_required(worker->state));
         return true;
     case YOLO_VERB_LOAD:
         return load(worker, request, reply, error);

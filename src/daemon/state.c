@@ -8,6 +8,7 @@
 #include <string.h>
 
 #define MAGIC "yolofs\n"
+#define MEND "; unmount it and mount it again when no file on it is open, or at the next boot"
 #define LAYOUT                                                                      \
     (sizeof(YoloState) + sizeof(YoloNode) + sizeof(YoloHandle) + sizeof(YoloSlot) + \
      sizeof(YoloImageRecord) + sizeof(YoloLayer))
@@ -29,18 +30,6 @@ yolo_state_create(GError **error)
     return state;
 }
 
-static uint32_t
-features_of(const YoloState *state)
-{
-    return state->version - YOLO_STATE_VERSION;
-}
-
-void
-yolo_state_require(YoloState *state, uint32_t feature)
-{
-    state->version = YOLO_STATE_VERSION + (features_of(state) | feature);
-}
-
 YoloState *
 yolo_state_resume(int fd, GError **error)
 {
@@ -51,14 +40,15 @@ yolo_state_resume(int fd, GError **error)
         return NULL;
     if (size < offsetof(YoloState, fd) || memcmp(state->magic, MAGIC, sizeof state->magic) != 0)
         yolo_fail(error, "descriptor %d is not the state of a mount", fd);
-    else if (state->version < YOLO_STATE_VERSION || state->version > YOLO_STATE_LAST_VERSION)
-        yolo_fail(error, "the mount's state is of version %u, and this yolofs reads %d to %d",
-                  state->version, YOLO_STATE_VERSION, YOLO_STATE_LAST_VERSION);
-    else if (features_of(state) & YOLO_STATE_PASSTHROUGH && !yolo_fs_can_pass_through())
+    else if (state->version != YOLO_STATE_VERSION)
+        yolo_fail(error, "the mount's state is of version %u, and this yolofs reads only %d" MEND,
+                  state->version, YOLO_STATE_VERSION);
+    else if (state->layout != LAYOUT || size != sizeof *state ||
+             state->features & ~(uint32_t)YOLO_STATE_PASSTHROUGH)
+        yolo_fail(error, "the mount's state was laid out by an incompatible build" MEND);
+    else if (state->features & YOLO_STATE_PASSTHROUGH && !yolo_fs_can_pass_through())
         yolo_fail(error, "the mount uses kernel passthrough, and this yolofs was built with a "
-                         "libfuse older than 3.17");
-    else if (state->layout != LAYOUT || size != sizeof *state)
-        yolo_fail(error, "the mount's state was laid out by an incompatible build");
+                         "libfuse older than 3.17" MEND);
     else
         return state;
     return NULL;

@@ -10,15 +10,13 @@
 
 /*
  * Raise this with any change to the layout or the meaning of what is reached from here: this
- * structure, fs/state.h, base/table.c, cache/images.h, cache/layers.h, cache/pool.c,
- * cache/resident.c and cache/binding.h.
+ * structure, and every table and record in shared memory. The first release used 1 to 4.
  */
-#define YOLO_STATE_VERSION 1
+#define YOLO_STATE_VERSION 5
 
-/* Added to the version of a mount with more to it, in the same layout. */
+/* What a mount uses that not every build of one version has. */
 enum {
-    YOLO_STATE_PASSTHROUGH = 1, /* its handles may have backing files; not every build reads that */
-    YOLO_STATE_LAST_VERSION = YOLO_STATE_VERSION + YOLO_STATE_PASSTHROUGH
+    YOLO_STATE_PASSTHROUGH = 1 << 0, /* its handles may have backing files */
 };
 
 typedef enum {
@@ -29,8 +27,9 @@ typedef enum {
 
 typedef struct {
     char magic[8]; /* these two stay where they are in every version */
-    _Atomic uint32_t version;
+    uint32_t version;
     uint32_t layout; /* a sum of sizes, against a change that forgot to raise the version */
+    uint32_t features;
     int32_t fd;
 
     char mountpoint[PATH_MAX];
@@ -60,9 +59,6 @@ typedef struct {
 } YoloState;
 
 YoloState *yolo_state_create(GError **error);
-
-/* Keeps a binary that does not know the feature from taking the mount over. */
-void yolo_state_require(YoloState *state, uint32_t feature);
 
 /* Maps the state that another binary made, if this one can read it. */
 YoloState *yolo_state_resume(int fd, GError **error);

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/io.h"
+#include "daemon/threads.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -15,6 +16,7 @@ enum {
     DRAIN_US = 2 * G_USEC_PER_SEC,
     TAKE_OVER_US = 10 * G_USEC_PER_SEC,
     STAND_BY_POLL_US = 1000,
+    STUCK_POLL_US = 10000,
 };
 
 /* Reads until the end, or until `text` is full. Returns false if that takes too long. */
@@ -67,6 +69,20 @@ check_binary(const YoloState *state, int binary_fd, GError **error)
                      *output ? output : "it ended without a word");
 }
 
+/* execve() waits for every other thread, and meanwhile nothing would serve the mount. */
+static bool
+await_no_stuck_thread(void)
+{
+    for (int64_t end = g_get_monotonic_time() + DRAIN_US; g_get_monotonic_time() < end;) {
+        g_autofree char *states = yolo_thread_states(getpid());
+
+        if (!strchr(states, 'D'))
+            return true;
+        g_usleep(STUCK_POLL_US);
+    }
+    return false;
+}
+
 static bool
 prepare(YoloWorker *worker, GError **error)
 {
@@ -80,6 +96,9 @@ prepare(YoloWorker *worker, GError **error)
         return false;
     if (yolo_fs_status(worker->fs).captures > 0)
         return yolo_fail(error, "a capture is in progress; upgrade when it has ended");
+    if (!yolo_worker_is_protected(worker) && !await_no_stuck_thread())
+        return yolo_fail(error,
+                         "it has no keeper, and waits for a disk; upgrade when that answers");
     if (!yolo_fs_drain(worker->fs, DRAIN_US))
         return yolo_fail(error, "requests are waiting for the source; upgrade when it answers");
     state->next_binary_fd = g_steal_fd(&binary);

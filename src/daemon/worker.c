@@ -1,6 +1,7 @@
 #include "daemon/worker.h"
 
 #include "base/error.h"
+#include "cache/store.h"
 #include "daemon/keeper.h"
 #include "daemon/learning.h"
 #include "daemon/mount.h"
@@ -9,6 +10,7 @@
 #include "daemon/upgrade.h"
 
 #include <malloc.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum {
@@ -59,6 +61,16 @@ tidy(void *fs)
     return NULL;
 }
 
+/* Its owner tells yoloctl whose store this is, before any image is in it. */
+static void *
+make_state_directory(void *store)
+{
+    g_autofree char *path = g_build_filename(store, YOLO_STATE_DIRECTORY, NULL);
+
+    mkdir(path, 0700);
+    return NULL;
+}
+
 static bool
 start(YoloWorker *worker, GError **error)
 {
@@ -90,6 +102,8 @@ start(YoloWorker *worker, GError **error)
     if (state->cache.settings.learn)
         worker->learning = yolo_learning_start(worker);
     worker->native = yolo_native_starts_new(worker);
+    if (!state->has_served)
+        yolo_thread_start("store", make_state_directory, state->cache.store);
     if (!yolo_thread_start("tidy", tidy, worker->fs) || !yolo_server_start(worker))
         return yolo_fail(error, "cannot start the worker's threads");
     state->has_served = true;
@@ -143,6 +157,7 @@ yolo_worker_run(YoloState *state)
     }
     watch(worker);
     state->ended = true;
+    yolo_cache_close(worker->cache);
     if (!yolo_worker_is_protected(worker))
         yolo_socket_remove(&state->listener);
     return 0;

@@ -4,13 +4,15 @@ import os
 
 import pytest
 
-from harness import BLOCK, NOBODY, YOLOCTL, one_line, read, run
+from harness import BLOCK, NOBODY, YOLOCTL, one_line, read, run, wait_until
 
 
 @pytest.fixture
 def theirs(mounts, source, store, base):
     run("chown", "-R", f"{NOBODY}:{NOBODY}", source, store)
-    return mounts(user=NOBODY)
+    mount = mounts(user=NOBODY)
+    wait_until((store / ".state").exists, "the daemon to mark its store")
+    return mount
 
 
 @pytest.fixture

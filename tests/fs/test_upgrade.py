@@ -1,12 +1,30 @@
 """Handing a live mount to the installed binary, and keeping it when that binary is no good."""
 
 import os
+import shutil
 import signal
+import sys
+from pathlib import Path
 
 import pytest
 from evidence import opened
 
-from harness import BLOCK, MIB, NOBODY, YOLOFS, one_line, read, read_direct, run, seeded, wait_until
+from harness import (
+    BLOCK,
+    MIB,
+    NOBODY,
+    YOLOCTL,
+    YOLOFS,
+    evict,
+    one_line,
+    read,
+    read_direct,
+    run,
+    seeded,
+    spawn,
+    wait_until,
+    write_at,
+)
 from harness.capturing import capturing
 from harness.crashing import assert_served, descriptors, install, kill_keeper, runs
 from harness.reader import pread_direct
@@ -169,6 +187,49 @@ def test_an_upgrade_keeps_a_bypass_and_a_pending_stop(mount, base, binary):
         assert_served(mount, base.name, MIB, hit=False)
     assert mount.process.wait() == 0
     assert not mount.is_mounted()
+
+
+@pytest.mark.parametrize("version", [1, 2, 3, 4, 6])
+def test_no_other_version_of_the_state_is_taken_for_this_one(mount, scratch, version):
+    """1 to 4 are the first release's, with each combination of its features."""
+    (state,) = (
+        link
+        for link in Path(f"/proc/{mount.keeper_pid}/fd").iterdir()
+        if link.exists() and "memfd:yolofs-state" in os.readlink(link)
+    )
+    copy = scratch / "state"
+    copy.write_bytes(state.read_bytes())
+
+    def check():
+        with copy.open("r+b") as file:
+            return run(
+                YOLOFS, "--check-state", file.fileno(), pass_fds=[file.fileno()], check=False
+            )
+
+    assert check().returncode == 0
+    write_at(copy, 8, version.to_bytes(4, sys.byteorder))
+    assert f"of version {version}," in one_line(check(), 1)
+
+
+@pytest.mark.parametrize("protected", [True, False], ids=["with a keeper", "without"])
+def test_an_upgrade_does_not_wait_for_a_frozen_store(disk, mounts, base, binary, protected):
+    mount = mounts(store=disk.path / "store", binary=binary)
+    mount.capture("boot", read(base.name, 0, MIB))
+    if not protected:
+        kill_keeper(mount)
+    shutil.copy(mount.image_path("boot"), mount.image_path("late"))
+    evict(mount.image_path("late"))
+    with disk.frozen():
+        load = spawn(YOLOCTL, "load", mount.path, "late")
+        wait_until(disk.waiting, "the load to reach the store")
+        result = mount.ctl("upgrade", check=False, timeout=60)
+        assert mount.status()["upgrades"] == (result.returncode == 0)
+        assert result.returncode == 0 or (not protected and "keeps serving" in result.stderr)
+        assert_served(mount, base.name, MIB)
+    load.communicate()
+    assert load.returncode == 0
+    upgrade(mount, binary)
+    mount.adopt()
 
 
 def test_all_mounts_are_upgraded_once_and_one_refusal_stops_no_other(mounts, scratch):

@@ -55,6 +55,22 @@ def test_paths_may_hold_spaces_and_commas(mounts, scratch):
     assert hits(mount, "disk") == BLOCK
 
 
+@pytest.mark.parametrize(
+    ("option", "name"),
+    [
+        ('store="{}/my store"', "my store"),
+        ('"store={}/a, b "', "a, b "),
+        ("store={}/blank , ro\r", "blank"),
+        (r"store={}/\"real\"\,", '"real",'),
+    ],
+)
+def test_quotes_around_a_value_are_no_part_of_it(mounts, scratch, monkeypatch, option, name):
+    monkeypatch.chdir(scratch)
+    mount = mounts(store=None, options=[option.format(scratch)])
+    assert mount.status()["store"] == str(scratch / name)
+    assert (scratch / name).is_dir()
+
+
 @pytest.mark.usefixtures("installed")
 @pytest.mark.parametrize("in_place", [False, True], ids=["apart", "in_place"])
 def test_an_fstab_line_with_the_usual_options_mounts(mounts, scratch, base, in_place):

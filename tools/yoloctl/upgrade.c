@@ -6,6 +6,11 @@
 #include "mounted.h"
 
 #include <stdio.h>
+#include <sys/socket.h>
+
+enum {
+    UPGRADE_SECONDS = 60
+};
 
 static bool
 upgrade(const char *mountpoint, GError **error)
@@ -14,6 +19,10 @@ upgrade(const char *mountpoint, GError **error)
 
     if (fd < 0)
         return false;
+
+    /* The daemon's own limits add up to less, so this only ends the wait for one that hangs. */
+    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){.tv_sec = UPGRADE_SECONDS},
+               sizeof(struct timeval));
 
     g_autoptr(GVariant) accepted =
         yolo_client_ask(fd, &(YoloRequest){.verb = YOLO_VERB_UPGRADE}, error);
