@@ -64,8 +64,8 @@ def test_a_learnt_server_reads_nothing_of_its_layers(scratch, name, filesystem):
                     host.make_cold()
                     served = host.start(image)
                 host.make_cold()
-                assert host.start(image).reads_of(extents) > 10
-                assert served.reads_of(extents) == 0, image.name
+                assert len(extents.owners(host.start(image).reads)) > 10
+                assert extents.owners(served.reads) == [], image.name
 
 
 @pytest.mark.full

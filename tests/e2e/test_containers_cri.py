@@ -91,16 +91,16 @@ def test_a_plain_pod_is_noticed_learnt_and_served(disk, scratch, image):
     host = Host(engine, disk, scratch)
     with host.running(), host.yolofs("store", "learn") as mount:
         load(engine, image)
-        extents, counts = Extents(engine.layers(image), disk.filesystem), []
+        extents, read = Extents(engine.layers(image), disk.filesystem), []
         for _ in range(2):
             host.make_cold()
             with disk.logging_reads() as reads, pod(engine, image):
                 pass
-            counts.append(sum(map(extents.overlaps, reads)))
+            read.append(extents.owners(reads))
             wait_until(lambda: any(each["pinned_bytes"] for each in mount.status()["images"]))
             wait_until(lambda: not mount.status()["learning"])
-        assert counts[0] > 20
-        assert counts[1] == 0
+        assert len(read[0]) > 20
+        assert read[1] == []
         assert len(mount.status()["images"]) == 1
 
 

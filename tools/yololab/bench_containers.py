@@ -30,6 +30,7 @@ KINDS = ("plain", "floor", "native", "pulled", "vmtouch", "fuse", "learning")
 # The kinds that no limit applies to are taken in one round of so many.
 ROUNDS_PER_SIDE_ROUND = 3
 WRAPPER_ROUNDS = 31
+NAMED_FILES = 8
 IDLE_SECONDS = 0.1
 
 
@@ -57,7 +58,7 @@ def _holder(bench: Bench, kind: str) -> Iterator[Callable[[], int]]:
     if kind in ("plain", "floor"):
         yield lambda: 0
     elif kind == "vmtouch":
-        with background(["vmtouch", "-l", "-m", "1000G", *bench.layers]) as vmtouch:
+        with background(["stdbuf", "-oL", "vmtouch", "-lm1000G", *bench.layers]) as vmtouch:
             vmtouch.wait_for_output("LOCKED", ENGINE_SECONDS)
             yield lambda: kib_fields(vmtouch.process.pid, "status")["VmRSS"]
     else:
@@ -72,7 +73,11 @@ def _holder(bench: Bench, kind: str) -> Iterator[Callable[[], int]]:
 def _sample(bench: Bench, kind: str, memory: Callable[[], int]) -> Sample:
     ram = memory()
     start = bench.host.start(bench.image, wrapped=kind == "fuse")
-    of_layers = start.reads_of(bench.extents)
+    owners = bench.extents.owners(start.reads)
+    if owners and kind in ("native", "pulled"):
+        names = ", ".join(sorted({path.name for path in owners})[:NAMED_FILES])
+        print(f"  {kind} read from the disk: {names}", file=sys.stderr)
+    of_layers = len(owners)
     others = len(start.reads) - of_layers
     return {"seconds": start.seconds, "layer_reads": of_layers, "other_reads": others, "ram": ram}
 

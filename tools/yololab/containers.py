@@ -11,7 +11,6 @@ from pathlib import Path
 
 from .disk import Disk
 from .engines import ENGINE_SECONDS, Engine
-from .extents import Extents
 from .images import Image
 from .process import LabError, Word, run, tied_to_parent, wait_until
 from .reclaim import charged_to, reclaim
@@ -61,9 +60,6 @@ class Start:
 
     seconds: float
     reads: list[range]  # of the disk
-
-    def reads_of(self, extents: Extents) -> int:
-        return sum(map(extents.overlaps, self.reads))
 
 
 def await_saved(mount: Yolofs) -> None:

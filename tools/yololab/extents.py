@@ -52,16 +52,21 @@ class Extents:
 
     def __init__(self, tops: Iterable[Path], filesystem: Filesystem) -> None:
         query = _getbmap if filesystem == "xfs" else _fiemap
-        found: set[range] = set()
+        self._owners: dict[range, Path] = {}
         for path in (path for top in tops for path in (top, *top.rglob("*"))):
             if not path.is_symlink() and (path.is_file() or path.is_dir()):
                 descriptor = os.open(path, os.O_RDONLY)
                 try:
-                    found.update(query(descriptor))
+                    self._owners |= dict.fromkeys(query(descriptor), path)
                 finally:
                     os.close(descriptor)
-        self._extents = sorted(found, key=lambda extent: extent.start)
+        self._extents = sorted(self._owners, key=lambda extent: extent.start)
 
-    def overlaps(self, read: range) -> bool:
-        after = bisect.bisect_left(self._extents, read.stop, key=lambda extent: extent.start)
-        return after > 0 and self._extents[after - 1].stop > read.start
+    def owners(self, reads: Iterable[range]) -> list[Path]:
+        """For each of the reads that touches the trees, a file or directory that it touches."""
+        found = []
+        for read in reads:
+            after = bisect.bisect_left(self._extents, read.stop, key=lambda extent: extent.start)
+            if after and (extent := self._extents[after - 1]).stop > read.start:
+                found.append(self._owners[extent])
+        return found
