@@ -2,11 +2,12 @@ mount.fuse.yolofs(8)
 
 # NAME
 
-mount.fuse.yolofs - mount yolofs from fstab, or as a systemd service
+mount.fuse.yolofs, umount.fuse.yolofs - mount yolofs from fstab, or as a systemd service
 
 # SYNOPSIS
 
 *mount -t fuse.yolofs* [*-o* _OPTION_,...] _SOURCE_ _MOUNTPOINT_++
+*umount* _MOUNTPOINT_++
 *systemctl enable --now yolofs@*_NAME_
 
 # DESCRIPTION
@@ -16,9 +17,15 @@ through *mount.fuse3*(8), which adds *suid* and *dev* unless they are turned
 off. In fstab, add *nofail*, and *x-systemd.before=* with each service that
 starts guests or containers.
 
-A *remount*, which is how systemd reloads a mount unit, changes only the
+A *remount*, which is how systemd reloads a mount unit, sets and lifts the
 kernel's flags, such as *ro* and *noexec*. The daemon runs on with the options
 that it has.
+
+*umount*(8) runs *umount.fuse.yolofs*, which unmounts and then waits up to a minute
+for the daemon to end. So the source's filesystem can be unmounted next. It does
+not wait while a bind mount, a container or another mount namespace still has the
+mount. The kernel itself never waits for a FUSE daemon: after *fusermount3 -u* or
+*umount*(2), the source stays busy for a moment.
 
 If yolofs is not installed, the helper binds _SOURCE_ at _MOUNTPOINT_ instead.
 The Debian package leaves it behind for that, as long as anything names it.
@@ -34,7 +41,9 @@ _/etc/yolofs/NAME.conf_. The names *libvirt*, *nova*, *docker*, *containerd* and
 	The directory of the images, or the engine's store.
 
 *MOUNTPOINT*
-	It is made if it is missing. The default is *SOURCE* itself.
+	It is made if it is missing. The default is *SOURCE* itself. Backups that stay
+	on one filesystem, such as *rsync -x*, then skip that directory unless it is
+	named.
 
 *OPTIONS*
 	Those of *yolofs*(8), with commas between them.

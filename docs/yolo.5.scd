@@ -327,6 +327,7 @@ The parser also takes the following.
 - Commas, semicolons, or tabs and spaces between the fields, one kind in a line.
   Blanks around a field are dropped. A path may hold spaces.
 - A field in double quotes, within which two of them stand for one.
+- A path with "./" or a doubled slash in it, as *find*(1) prints them.
 - Reads that overlap, or are not aligned. Each adds the blocks that it touches
   and the trace lacks.
 

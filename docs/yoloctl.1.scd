@@ -36,6 +36,10 @@ whatever the caches hold. It then reads them from the source, writes
 _STORE/NAME.yolo_ and serves it. The store needs room for the blocks,
 uncompressed, while this runs.
 
+It also records each container that starts on the source's layers meanwhile.
+Under *layers=native* that includes the kernel's readahead, and leaves out
+overlays that are mounted with *index=on*.
+
 With none of the first three options, it ends when _COMMAND_ exits. With one of
 them it stops _COMMAND_ at the end, with every process that has not left its
 session: SIGTERM, then after ten seconds SIGKILL and a warning. With *--domain*
@@ -49,7 +53,8 @@ it waits five minutes, for libvirt.
 	End when a TCP connection succeeds. QEMU's hostfwd accepts before its guest
 	is up, so if the command runs QEMU and the host is a loopback address, the
 	port also has to send something: a greeting, or a reply to an HTTP request.
-	Other forwarders, such as docker-proxy, end the capture too early.
+	Docker's and Podman's port proxies accept early too, so while one of them runs,
+	the connection has to send something or to stay open for 1.5 seconds.
 
 *--for* _SECONDS_
 	End after this time.
@@ -85,6 +90,10 @@ disks are not changed. Those of them and of their backing files that lie in the
 source are read through the mount, and only they are recorded. A disk that a
 guest is writing is refused.
 
+A disk's header can name other files: a backing file, a QCOW2 data file or a VMDK
+extent. Whoever made the disk chose those names, so one that leads out of the
+source is refused, unless *--allow* or the domain's XML names that file too.
+
 *--domain* _NAME_|_XML_
 	Boot a copy of a libvirt domain that is shut off, or of an XML file, with
 	no host devices. Its overlays are in _$TMPDIR_, or _/var/tmp_. The mount
@@ -98,8 +107,11 @@ guest is writing is refused.
 	*--* are further options for QEMU.
 
 *--format* _FORMAT_
-	The disk's format. Without it, the format is probed, which is unsafe for a
-	raw disk that an untrusted guest has written to.
+	The disk's format. Without it, a name that ends in .raw means raw, and any other
+	disk is probed. A VMDK image needs this option.
+
+*--allow* _PATH_
+	Let headers name this file, or any beneath this directory. It may be repeated.
 
 *--qemu* _PROGRAM_
 	The default is *qemu-system-x86_64*.
@@ -194,9 +206,7 @@ _FILE_.yolo
 A name that begins with *learnt-* is pulled as one that begins with *pulled-*.
 
 *--store*
-	Take a store's directory in place of _MOUNTPOINT_. Nothing is loaded. *pull*
-	must be run by the owner of its _.state_, or else of the directory, unless that
-	is root: only root and the user who pulls can read the copy.
+	Take a store's directory in place of _MOUNTPOINT_. Nothing is loaded.
 
 *--authfile* _FILE_
 	The logins to use, as *skopeo login* writes them.
@@ -209,6 +219,17 @@ A name that begins with *learnt-* is pulled as one that begins with *pulled-*.
 
 *--timeout* _SECONDS_
 	Fail if skopeo has not finished by then. The default is 600.
+
+# OTHER USERS' STORES
+
+Only its owner and root can read a boot image. So *build*, *merge*, *push* and
+*pull* do not write into the store of another ordinary user, whose daemon could
+not read the file; run them as that user. A store belongs to the owner of its
+_.state_. For *pull --store*, one without _.state_ belongs to the owner of the
+directory.
+
+When root runs them, a symbolic link in another user's directory is followed only
+to a boot image or a directory of that user.
 
 # OTHER COMMANDS
 
@@ -235,9 +256,10 @@ A name that begins with *learnt-* is pulled as one that begins with *pulled-*.
 	every user, and fails at the end if any refused.
 
 *doctor*
-	Check the kernel, libfuse, memory locking, *allow_other*, each mount with its
-	store and images, other mount namespaces, fstab, and the configuration of
-	Docker, containerd, Podman and Nova. It changes nothing. Each finding is *ok*,
+	Check the kernel and its FUSE timeouts, libfuse, memory locking, *allow_other*,
+	each mount with its store and images, other mount namespaces, fstab and Nova.
+	Check that a mount holds the layers of Docker, containerd and Podman, and name
+	containers whose mount has died. It changes nothing. Each finding is *ok*,
 	a *note* or a *problem*, and the last two come with a mend. It exits with 1 if
 	there is a problem. *--json* prints *problems*, their count, and *findings*,
 	each with *level*, *check*, *text* and *mend*.
@@ -253,7 +275,9 @@ A name that begins with *learnt-* is pulled as one that begins with *pulled-*.
 
 *inspect*
 	Show a boot image's files and sizes. Its saving, *shared_blocks* and
-	*saved_bytes* in JSON, is what one image per file would store beyond it.
+	*saved_bytes* in JSON, is what one image per file would store beyond it. In
+	JSON, a byte of a *path* that is not UTF-8 appears as U+FFFD and two hexadecimal
+	digits, and *escaped_path* then gives the name as a trace does.
 
 *verify*
 	Check every byte of a boot image.
@@ -269,9 +293,13 @@ A name that begins with *learnt-* is pulled as one that begins with *pulled-*.
 restarts and upgrades.
 
 *hit_bytes*, *miss_bytes*
-	Bytes given to the kernel from boot images, and bytes read from the source
-	for readers. A buffered open gives all of a file's recorded blocks at once.
-	Reads from the kernel's page cache count as neither.
+	Bytes of read requests that were answered from boot images, and from the
+	source. Reads from the kernel's page cache count as neither.
+
+*prefills*, *prefill_bytes*
+	How often a file's recorded blocks were copied into the page cache for a
+	buffered boot, and how many bytes that was. The kernel does not tell how many
+	of them were read. A guest with cache=none causes no prefill.
 
 *tier*, *ram_bytes*, *ram_max*, *ram_locked*
 	"ram" or "ssd"; distinct blocks held, their budget, and whether all is locked.
@@ -280,9 +308,13 @@ restarts and upgrades.
 	The size of the boot images; its limit, or null without *learn*; and the
 	boots and starts that are being watched or saved.
 
+*layers_mode*
+	"native" or "fuse".
+
 *starts_served*, *starts_bypassed*, *last_bypass_reason*
-	Containers that *yolo-runc*(1) started on the mount and without it, and why
-	the last of those, or null. A daemon that does not answer cannot count them.
+	Containers' starts that were recorded or put on the mount, those that could
+	not be, and why the last of those, or null. A daemon that does not answer
+	cannot count them.
 
 *layers*, *metadata_hits*, *metadata_misses*
 	Layers known, and requests about their files other than reads that were
@@ -312,10 +344,17 @@ restarts and upgrades.
 	For each: *name*, *state*, *reason* (why not all of it is served, or null),
 	*files*, *bound_files*, *bytes*, *bound_bytes*, *ram_bytes* (shared blocks
 	count in full), *file_bytes*, *hit_bytes*, *miss_bytes* (in its files, while
-	it was loaded), *hit_ratio* and *last_boot*. That is when one of its files
-	was last opened, or its container started, in Unix seconds. The last two
-	may be null. *found_at* lists where its files and layers were found, other
-	than where they were recorded.
+	it was loaded), *prefill_bytes*, *hit_ratio* and *last_boot*. That is when one
+	of its files was last booted from, or its container started, in Unix seconds;
+	a probe of a disk's format is no boot. The last two may be null. *found_at*
+	lists where its files and layers were found, other than where they were
+	recorded.
+
+	A container image under *layers=native* also has *pinned_bytes* and
+	*pinned_names*. Its *bound_files* and *bound_bytes* are what is pinned, and its
+	*hit_bytes* stay 0. *last_start_miss_bytes* is what its last start used that was
+	not pinned, and so came from the disk unless the page cache had it. It is null
+	until a start has been watched.
 
 An image's state is one of:
 

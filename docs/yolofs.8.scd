@@ -15,13 +15,16 @@ covers are answered from locked RAM. Other reads, and all changes, go to the
 source. *yoloctl*(1) records boot images, or *learn* does so unasked.
 
 _MOUNTPOINT_ may be _SOURCE_ itself. Mounted so, in place, every path is valid
-with or without yolofs.
+with or without yolofs. Programs that already have a file open keep using the
+source, and locks hold between them and the users of the mount. As with any
+mount, *tar --one-file-system*, *rsync -x* and *find -xdev* do not enter it, so
+name the directory itself in such a backup.
 
 It returns once the mount serves, and loads the store's boot images in the
 background, the most recently booted first, for as long as they fit in *ram_max*.
-*umount*(8), or *fusermount3 -u* for an ordinary user, ends it, though the
-daemon stays until the last container that it serves has gone. In fstab its type
-is *fuse.yolofs*.
+*umount*(8), or *fusermount3 -u* for an ordinary user, ends it. Under
+*layers=fuse* the daemon stays until its last container has gone. In fstab its
+type is *fuse.yolofs*; see *mount.fuse.yolofs*(8).
 
 # OPTIONS
 
@@ -35,10 +38,11 @@ is *fuse.yolofs*.
 	written is refused, unless it holds boot images: those are served.
 
 *-o ram_max=*_SIZE_
-	The budget for blocks; by default a tenth of RAM. Write 512M, 512MiB, 2g or
-	1.5G: every unit is a power of 1024. Equal blocks count once. An image that is
-	captured, loaded by name, or wanted by a boot pushes out those that were
-	booted least recently.
+	The budget for blocks and for containers' pinned pages; by default a tenth of
+	RAM. Write 512M, 512MiB, 2g or 1.5G: every unit is a power of 1024. A number
+	without a unit is bytes, and must be 0 or at least 1048576. Equal blocks count
+	once. An image that is captured, loaded by name, or needed by a boot evicts
+	those that were booted least recently.
 
 *-o tier=ram*|*ssd*
 	Hold blocks in locked memory (the default), or read them from the store.
@@ -54,19 +58,22 @@ is *fuse.yolofs*.
 	The whole source is one layer that does not change, such as the lower
 	directories of a hand-made overlay. The mount is read-only, the kernel
 	caches names and attributes, and boot images cover metadata too. After an
-	edit in the source, run *yoloctl load*.
+	edit in the source, run *yoloctl load*. Inode numbers are the source's times
+	2048.
 
 *-o learn*
-	Record the first boot of each unknown VM image, and the first start of each
-	container image under *yolo-runc*(1), and serve the next from that. It cannot
+	Record the first boot of each unknown VM image, and serve the next from that.
+	A root daemon also records every container that starts on the source's layers,
+	so a container image's boot image grows to cover all its commands. It cannot
 	be combined with *immutable*. The next three options need it.
 
 *-o learn_time=*_SECONDS_
 	For how long a boot is recorded; by default 120.
 
 *-o learn_max=*_SIZE_
-	The most that is recorded of one boot. The default is 256M, or in the RAM
-	tier a quarter of *ram_max* if that is less.
+	The most that is recorded of one boot. The default is 256M for a disk and 2G
+	for a container image, or in the RAM tier a quarter of *ram_max* if that is
+	less.
 
 *-o store_max=*_SIZE_
 	Beyond this size of all boot images, the learnt ones that were booted least
@@ -80,27 +87,34 @@ is *fuse.yolofs*.
 *-o allow_other*
 	Let other users in, each with their own rights. libvirt needs this.
 
-These work as for any FUSE mount: *allow_root*, *ro*, *rw*, *suid*, *nosuid*,
-*dev*, *nodev*, *exec*, *noexec*, *sync*, *async*, *dirsync*, *atime*,
-*noatime*, *fsname=*, *context=*, *fscontext=*, *defcontext=* and
-*rootcontext=*. A source that is mounted nosuid, nodev or noexec passes that on.
-Options meant for *mount*(8) or systemd, such as *nofail* and *x-*, are ignored.
-To change the kernel's flags later, use *mount -i -o remount*.
-Write a comma within an option as \\,.
+*-o remount*
+	Give a running mount the flags below that are named, and take the others
+	away. *mount -o remount* does this, and adds the flags that are to stay.
+
+These flags work as for any mount: *ro*, *rw*, *suid*, *nosuid*, *dev*, *nodev*,
+*exec*, *noexec*, *symfollow*, *nosymfollow*, *sync*, *async*, *dirsync*, *atime*,
+*noatime*, *diratime* and *nodiratime*. A source that is mounted nosuid, nodev,
+noexec or nosymfollow passes that on, and a remount does not lift it. For an
+ordinary user, *nosymfollow* needs a *fusermount3* that knows it.
+
+These work as for any FUSE mount: *allow_root*, *fsname=*, *context=*,
+*fscontext=*, *defcontext=* and *rootcontext=*. Options meant for *mount*(8) or
+systemd, such as *nofail* and *x-*, are ignored.
+
+Put a value that has a comma in double quotes, as in *store="/srv/a,b"*. A
+backslash makes the next character part of the value, be it a comma or a quote.
 
 # REFUSED MOUNTS
 
 - A mountpoint inside the source, or one that is already a live yolofs mount.
 - A store under the mountpoint.
-- In place, while a file in the source is open for writing: locks taken before
-  and after the mount would not see one another.
 - In place, over a container engine's store.
-- A source on NFS or another shared filesystem, without *ro*.
+- A source on NFS or another filesystem that hosts share, without *ro*.
 
 # SIGNALS
 
 SIGTERM and SIGINT unmount as soon as no file is open; until then the mount
-serves. Running containers are served after that too. SIGHUP is ignored.
+serves. Containers under *layers=fuse* are served after that too. SIGHUP is ignored.
 
 # FILES
 

@@ -1,6 +1,7 @@
 #include "daemon/flags.h"
 
 #include "base/error.h"
+#include "cache/filesystem.h"
 #include "control/client.h"
 
 #include <errno.h>
@@ -27,6 +28,7 @@ static const struct {
     {"sync", "async", MS_SYNCHRONOUS, 0},
     {"dirsync", NULL, MS_DIRSYNC, 0},
     {"noatime", "atime", MS_NOATIME, 0},
+    {"nodiratime", "diratime", MS_NODIRATIME, 0},
 };
 
 bool
@@ -59,7 +61,8 @@ yolo_flags_names(unsigned long flags)
 unsigned long
 yolo_flags_required(const YoloState *state)
 {
-    unsigned long flags = state->cache.settings.immutable ? MS_RDONLY : 0;
+    bool read_only = state->cache.settings.immutable || yolo_filesystem_shared(state->fs.source_fd);
+    unsigned long flags = read_only ? MS_RDONLY : 0;
     struct statvfs source = {0};
 
     fstatvfs(state->fs.source_fd, &source);

@@ -171,7 +171,10 @@ static char *
 fuse_options(const YoloState *state, const YoloOptions *options)
 {
     g_autofree char *name = g_strconcat("fsname=", name_of(state, options), NULL);
-    g_autofree char *flags = yolo_flags_names(flags_of(state, options));
+
+    /* Older releases of fusermount3 would refuse the mount for nodiratime. */
+    g_autofree char *flags =
+        yolo_flags_names(flags_of(state, options) & ~(unsigned long)MS_NODIRATIME);
     char *list = NULL;
 
     fuse_opt_add_opt(&list, "-o" KERNEL_CHECKS ",subtype=yolofs");
@@ -254,7 +257,8 @@ yolo_mount(const YoloOptions *options, GError **error)
     state->fs.passthrough = wants_passthrough(state, options);
     if (state->fs.passthrough)
         state->features |= YOLO_STATE_PASSTHROUGH;
-    if (!yolo_check_mount(state, flags_of(state, options) & MS_RDONLY, error) ||
+    if (!yolo_check_mount(state, options->flags.on & MS_RDONLY || options->cache.immutable,
+                          error) ||
         !yolo_fs_create(&state->fs, error) || !attach_mount(state, options, error))
         return NULL;
     state->foreground = options->foreground;

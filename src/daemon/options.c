@@ -77,7 +77,6 @@ static const char *const ignored[] = {
     "comment=*",
     "relatime",
     "strictatime",
-    "nodiratime",
     "lazytime",
     "default_permissions",
     "subtype=yolofs",

@@ -5,47 +5,6 @@
 #include "cache/store.h"
 
 #include <string.h>
-#include <unistd.h>
-
-/* Whether this entry of /proc/PID/fd is a file beneath the source that is open for writing. */
-static char *
-written_file(const char *link, const char *source)
-{
-    g_autofree char *path = g_file_read_link(link, NULL);
-    struct stat mode;
-    struct stat theirs;
-    struct stat ours;
-
-    /* The link's own mode is that of the open. In another namespace the path is another file's. */
-    if (!path || !yolo_path_beneath(path, source) || lstat(link, &mode) < 0 ||
-        !(mode.st_mode & S_IWUSR) || stat(link, &theirs) < 0 || !S_ISREG(theirs.st_mode) ||
-        stat(path, &ours) < 0 || ours.st_dev != theirs.st_dev || ours.st_ino != theirs.st_ino)
-        return NULL;
-    return g_steal_pointer(&path);
-}
-
-static bool
-check_no_writer(const char *source, GError **error)
-{
-    g_autoptr(GDir) processes = g_dir_open("/proc", 0, error);
-
-    for (const char *pid; processes && (pid = g_dir_read_name(processes));) {
-        g_autofree char *directory = g_build_filename("/proc", pid, "fd", NULL);
-        g_autoptr(GDir) fds = g_ascii_isdigit(*pid) ? g_dir_open(directory, 0, NULL) : NULL;
-
-        for (const char *fd; fds && (fd = g_dir_read_name(fds));) {
-            g_autofree char *link = g_build_filename(directory, fd, NULL);
-            g_autofree char *path = written_file(link, source);
-
-            if (path)
-                return yolo_fail(error,
-                                 "process %s has %s open for writing, and its locks would not be "
-                                 "seen through a mount in place; stop it, or mount elsewhere",
-                                 pid, path);
-        }
-    }
-    return processes != NULL;
-}
 
 /* Whether the source holds `marker`, or its own path ends with the first part of it. */
 static bool
@@ -118,8 +77,8 @@ yolo_check_mount(const YoloState *state, bool read_only, GError **error)
                          state->cache.store, state->mountpoint);
     if (shared && !read_only)
         return yolo_fail(error,
-                         "the source %s is on %s, and other hosts would not see locks taken "
-                         "through the mount; mount it with -o ro",
+                         "the source %s is on %s, and yolofs does not support writing to a "
+                         "filesystem that other hosts share; mount it with -o ro",
                          state->cache.source, shared);
     if (inside && yolo_source_holds_engine(state))
         return yolo_fail(error,
@@ -132,7 +91,5 @@ yolo_check_mount(const YoloState *state, bool read_only, GError **error)
                          "%s holds a container engine's store, and tier=ssd serves containers only "
                          "through FUSE; add layers=fuse, and start them with yolo-runc",
                          state->cache.source);
-    if (inside && !check_no_writer(state->cache.source, error))
-        return false;
     return check_store(state->cache.store, error);
 }

@@ -112,8 +112,8 @@ def assert_served(mount, base):
 def test_a_writable_mount_is_refused(mounts, source):
     mount = mounts(start=False)
     assert one_line(run(*mount.command(), check=False), 1) == (
-        f"yolofs: the source {source} is on NFS, and other hosts would not see locks taken "
-        "through the mount; mount it with -o ro"
+        f"yolofs: the source {source} is on NFS, and yolofs does not support writing to a "
+        "filesystem that other hosts share; mount it with -o ro"
     )
     assert not os.path.ismount(mount.path)
 

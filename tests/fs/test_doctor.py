@@ -376,6 +376,7 @@ def test_dockers_layers_are_found_wherever_it_keeps_them(mounts, scratch, config
     mount = mounts(scratch / "docker")
     if layers == HOSTS:
         finding = expect("problem", "engine", f"docker keeps its layers in {scratch / layers}")
+        assert "yolofs@containerd" in finding["mend"]
         mount = mounts(Path(re.search(r"SOURCE=(\S+)", finding["mend"])[1]))
     text = f"the mount at {mount.path} pins docker's layers in {scratch / layers}"
     assert engine_findings() == [("ok", text)]
@@ -406,8 +407,9 @@ def test_a_container_on_a_dead_mount_is_named(mounts, scratch, source):
 @pytest.mark.parametrize("name", ["default_request_timeout", "max_request_timeout"])
 def test_a_timeout_for_fuse_requests_is_a_problem(name):
     for seconds, count in ((0, 0), (30, 1)):
-        settings = f"mount -t tmpfs sysctl /proc/sys/fs; mkdir /proc/sys/fs/fuse; echo {seconds} >/proc/sys/fs/fuse/{name}"
-        found = complaints("fuse", doctor(*in_namespace(settings)))
+        copy = "mount -t tmpfs copy /proc/sys/fs; mkdir /proc/sys/fs/fuse"
+        setting = f"echo {seconds} >/proc/sys/fs/fuse/{name}"
+        found = complaints("fuse", doctor(*in_namespace(f"{copy}; {setting}")))
         assert [f"fs.fuse.{name} is 30" in each["text"] for each in found] == [True] * count
 
 

@@ -103,13 +103,15 @@ def test_sigterm_ends_a_worker_that_has_no_keeper(serving):
 @pytest.mark.parametrize("in_place", [False, True], ids=["apart", "in place"])
 def test_a_daemon_starts_over_a_dead_mount_that_is_still_in_use(serving, base, in_place):
     mount = serving(in_place=in_place)
-    with opened(mount.path / base.name):
-        kill_daemon(mount)
-        with pytest.raises(OSError) as failure:
-            os.statvfs(mount.path)
-        assert failure.value.errno == errno.ENOTCONN
-        assert "run yolofs again" in one_line(mount.ctl("status", check=False), 1)
-        mount.start().load()
+    held = os.open(mount.path / base.name, os.O_RDONLY)
+    kill_daemon(mount)
+    with pytest.raises(OSError) as failure:
+        os.statvfs(mount.path)
+    assert failure.value.errno == errno.ENOTCONN
+    assert "run yolofs again" in one_line(mount.ctl("status", check=False), 1)
+    mount.start().load()
+    with pytest.raises(OSError, match="not connected"):
+        os.close(held)
     assert len(mounts_at(mount.path)) == 1
     assert_served(mount, base.name, MIB)
     assert mount.status()["comparisons"] == 0

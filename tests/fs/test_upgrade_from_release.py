@@ -1,4 +1,4 @@
-"""A mount of the first release and one of this build each refuse the other's binary, and serve on."""
+"""A mount of the first release and one of this build refuse each other's binary, and serve on."""
 
 import os
 import signal

@@ -133,16 +133,6 @@ def test_a_store_under_the_mountpoint_is_refused(unstarted, in_place):
     assert not mount.store.exists()
 
 
-def test_in_place_over_a_file_open_for_writing_is_refused(unstarted, base):
-    mount = unstarted(in_place=True)
-    with base.open("r+b"):
-        line = refusal(mount, FAILED)
-    assert base.name in line
-    assert "writing" in line
-    with base.open("rb"):
-        assert mount.start().is_mounted()
-
-
 ENGINE_STORES = {
     "docker": ["overlay2/l", "image/overlay2/layerdb", "containers"],
     "podman": ["overlay/l", "overlay-layers", "overlay-images", "overlay-containers"],

@@ -1,10 +1,11 @@
 """The ways in which people start and end the daemon: by hand, by mount(8) and from fstab."""
 
 import errno
+import fcntl
 
 import pytest
 
-from harness import BLOCK, YOLOCTL, YOLOFS, read, run, wait_until, write_seeded
+from harness import BLOCK, YOLOCTL, YOLOFS, read, read_direct, run, wait_until, write_seeded
 from harness.capturing import hits
 from harness.system import mounts_at
 
@@ -94,3 +95,21 @@ def test_mount_with_ro_refuses_writes_and_still_captures(mounts, base):
     with pytest.raises(OSError) as refused:
         (mount.path / "new").touch()
     assert refused.value.errno == errno.EROFS
+
+
+@pytest.mark.usefixtures("installed")
+def test_a_remount_works_through_the_helper_of_fuse3(mounts):
+    mount = mounts(options=["noexec"])
+    run("mount", "-o", "remount,ro,exec", mount.path)
+    assert mounts_at(mount.path)[0].options & {"ro", "noexec"} == {"ro"}
+
+
+def test_a_mount_in_place_over_a_writer_shows_its_lock_and_its_writes(mounts, base):
+    with base.open("r+b", buffering=0) as writer:
+        fcntl.flock(writer, fcntl.LOCK_EX)
+        mount = mounts(in_place=True)
+        mount.capture("boot", read(base.name, 0, BLOCK))
+        assert run("flock", "--nonblock", base, "true", check=False).returncode == 1
+        writer.write(b"new")
+        assert read_direct(base, 0, BLOCK)[:3] == b"new"
+    run("flock", "--nonblock", base, "true")

@@ -1,11 +1,14 @@
 #include "port.h"
 
+#include "base/proc.h"
+
 #include <gio/gio.h>
 #include <string.h>
 
 enum {
     CONNECT_EVERY_US = 100000,
-    PATIENCE_US = 5 * G_USEC_PER_SEC
+    PATIENCE_US = 5 * G_USEC_PER_SEC,
+    PROXY_US = 3 * G_USEC_PER_SEC / 2, /* more than the second after which ARP asks again */
 };
 
 /* For a server that does not speak first. Most reply to it, if only with an error. */
@@ -13,7 +16,8 @@ enum {
 
 struct YoloPort {
     GSocketConnectable *address;
-    GSocketConnection *waiting; /* accepted by QEMU, and not yet answered by its guest */
+    GSocketConnection *waiting; /* accepted by a forwarder, and not yet answered */
+    bool is_proxied;            /* by an engine, and not by QEMU */
     int64_t tried_at;
 };
 
@@ -62,8 +66,25 @@ may_be_forwarded(GSocketConnection *connection, const YoloChild *child)
            yolo_child_runs(child, "qemu-");
 }
 
+/* An engine's proxy accepts connections too, and closes them if the container refuses. */
 static bool
-has_spoken(YoloPort *port)
+may_be_proxied(void)
+{
+    g_autoptr(GDir) processes = g_dir_open("/proc", 0, NULL);
+
+    for (const char *entry; processes && (entry = g_dir_read_name(processes));) {
+        g_autofree char *name =
+            yolo_proc_read((pid_t)g_ascii_strtoll(entry, NULL, 10), "comm", NULL);
+
+        if (name &&
+            g_strv_contains((const char *[]){"docker-proxy\n", "rootlessport\n", NULL}, name))
+            return true;
+    }
+    return false;
+}
+
+static bool
+has_answered(YoloPort *port)
 {
     GSocket *socket = g_socket_connection_get_socket(port->waiting);
     g_autoptr(GError) error = NULL;
@@ -71,8 +92,12 @@ has_spoken(YoloPort *port)
 
     if (g_socket_receive(socket, &byte, 1, NULL, &error) > 0)
         return true;
-    if (!g_error_matches(error, G_IO_ERROR, G_IO_ERROR_WOULD_BLOCK) ||
-        g_get_monotonic_time() - port->tried_at > PATIENCE_US)
+
+    bool is_open = g_error_matches(error, G_IO_ERROR, G_IO_ERROR_WOULD_BLOCK);
+    int64_t waited = g_get_monotonic_time() - port->tried_at;
+    if (is_open && port->is_proxied && waited > PROXY_US)
+        return true;
+    if (!is_open || waited > PATIENCE_US)
         g_clear_object(&port->waiting);
     return false;
 }
@@ -81,17 +106,24 @@ bool
 yolo_port_answers(YoloPort *port, const YoloChild *child)
 {
     if (port->waiting)
-        return has_spoken(port);
+        return has_answered(port);
     if (port->tried_at && g_get_monotonic_time() - port->tried_at < CONNECT_EVERY_US)
         return false;
 
     g_autoptr(GSocketConnection) connection = try_to_connect(port);
-    if (!connection || !may_be_forwarded(connection, child))
-        return connection != NULL;
+    if (!connection)
+        return false;
+
+    bool is_forwarded = may_be_forwarded(connection, child);
+    port->is_proxied = !is_forwarded && child && may_be_proxied();
+    if (!is_forwarded && !port->is_proxied)
+        return true;
 
     GSocket *socket = g_socket_connection_get_socket(connection);
     g_socket_set_blocking(socket, FALSE);
-    g_socket_send(socket, PROMPT, strlen(PROMPT), NULL, NULL);
+    g_socket_set_timeout(socket, 0);
+    if (is_forwarded)
+        g_socket_send(socket, PROMPT, strlen(PROMPT), NULL, NULL);
     port->waiting = g_steal_pointer(&connection);
     return false;
 }

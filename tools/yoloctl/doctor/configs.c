@@ -55,6 +55,7 @@ yolo_engine_read_containerd(void)
 
     return (YoloEngine){
         .name = "containerd",
+        .unit = "containerd",
         .example = "config.toml",
         .home = root,
         .store = g_strdup(root),
@@ -73,6 +74,7 @@ yolo_engine_read_podman(void)
 
     return (YoloEngine){
         .name = "podman",
+        .unit = "podman",
         .example = "yolo.conf",
         .home = root,
         .store = g_strdup(root),
@@ -193,6 +195,7 @@ yolo_engine_read_docker(YoloFindings *findings, const YoloEngine *containerd)
     }
     return (YoloEngine){
         .name = "docker",
+        .unit = is_hosts ? containerd->unit : "docker",
         .example = "daemon.json",
         .home = g_strdup(home),
         .store = g_strdup(is_hosts ? containerd->store : home),

@@ -4,7 +4,8 @@
 #include "findings.h"
 
 typedef struct {
-    const char *name;    /* also that of its directory in configs, and of its yolofs@ unit */
+    const char *name;    /* also that of its directory in configs */
+    const char *unit;    /* the yolofs@ unit for its layers */
     const char *example; /* in that directory */
     char *home;          /* its own directory */
     char *store;         /* what a mount of its layers takes as its source; usually the same */

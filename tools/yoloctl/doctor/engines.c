@@ -90,7 +90,7 @@ report_no_mount(YoloFindings *findings, const YoloEngine *engine, const YoloLive
     yolo_mend(findings,
               "write SOURCE=%s in /etc/yolofs/%s.conf, then run systemctl enable yolofs@%s and "
               "restart it",
-              engine->store, engine->name, engine->name);
+              engine->store, engine->unit, engine->unit);
 }
 
 /* Returns whether containers can reach a mount with layers=fuse. */

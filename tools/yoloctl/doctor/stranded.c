@@ -1,6 +1,7 @@
 #include "checks.h"
 
 #include "base/io.h"
+#include "base/proc.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -64,19 +65,10 @@ found_it_dead(pid_t child, int64_t deadline)
     return false;
 }
 
-static char *
-read_process_file(const char *pid, const char *name)
-{
-    g_autofree char *path = g_build_filename("/proc", pid, name, NULL);
-    char *text = NULL;
-
-    return g_file_get_contents(path, &text, NULL, NULL) ? g_strchomp(text) : g_strdup("");
-}
-
 static bool
-has_root_on(const char *pid, uint64_t device)
+has_root_on(pid_t pid, uint64_t device)
 {
-    g_autofree char *text = read_process_file(pid, "mountinfo");
+    g_autofree char *text = yolo_proc_read(pid, "mountinfo", NULL);
     g_autoptr(GPtrArray) table = yolo_mount_table_parse(text);
 
     for (guint i = 0; i < table->len; i++) {
@@ -94,17 +86,21 @@ describe_container(uint64_t device)
 {
     g_autoptr(GDir) processes = g_dir_open("/proc", 0, NULL);
 
-    for (const char *pid; processes && (pid = g_dir_read_name(processes));) {
-        if (!g_ascii_isdigit(*pid) || !has_root_on(pid, device))
+    for (const char *entry; processes && (entry = g_dir_read_name(processes));) {
+        pid_t pid = (pid_t)g_ascii_strtoll(entry, NULL, 10);
+        g_autofree char *name =
+            pid && has_root_on(pid, device) ? yolo_proc_read(pid, "comm", NULL) : NULL;
+        g_autofree char *cgroup = name ? yolo_proc_read(pid, "cgroup", NULL) : NULL;
+
+        if (!cgroup)
             continue;
 
-        g_autofree char *name = read_process_file(pid, "comm");
-        g_autofree char *cgroup = read_process_file(pid, "cgroup");
         g_auto(GStrv) parts = g_regex_split_simple("([0-9a-f]{64})", cgroup, G_REGEX_RAW, 0);
+        g_strchomp(name);
         if (g_strv_length(parts) > 1)
-            return g_strdup_printf("the container %.*s (%s, process %s)", SHORT_ID, parts[1], name,
+            return g_strdup_printf("the container %.*s (%s, process %d)", SHORT_ID, parts[1], name,
                                    pid);
-        return g_strdup_printf("the container of %s (process %s)", name, pid);
+        return g_strdup_printf("the container of %s (process %d)", name, pid);
     }
     return g_strdup("an overlay");
 }
