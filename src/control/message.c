@@ -20,6 +20,7 @@ static const char *const verbs[] = {
     [YOLO_VERB_BYPASS] = "bypass",
     [YOLO_VERB_UPGRADE] = "upgrade",
     [YOLO_VERB_REQUIRED_FLAGS] = "required-flags",
+    [YOLO_VERB_EXPECT_BOOT] = "expect-boot",
     [YOLO_VERB_CAPTURE_START] = "capture-start",
     [YOLO_VERB_CAPTURE_PROGRESS] = "capture-progress",
     [YOLO_VERB_CAPTURE_STOP] = "capture-stop",

@@ -21,6 +21,9 @@ typedef enum {
     /* The reply has "flags", the MS_ flags that a remount has to keep. */
     YOLO_VERB_REQUIRED_FLAGS,
 
+    /* A guest is about to boot from the files in `paths`. Their images are loaded meanwhile. */
+    YOLO_VERB_EXPECT_BOOT,
+
     /* A capture belongs to its connection, and is thrown away if that closes before it is saved. */
     YOLO_VERB_CAPTURE_START,
     YOLO_VERB_CAPTURE_PROGRESS,
@@ -43,7 +46,7 @@ typedef enum {
 typedef struct {
     YoloVerb verb;
     GStrv names; /* of boot images */
-    GStrv paths; /* to capture, relative to the source */
+    GStrv paths; /* relative to the source */
     bool on;     /* bypass on; append to the image; and as above */
     char *reason;
 } YoloRequest;

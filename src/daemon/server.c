@@ -161,6 +161,18 @@ load(YoloWorker *worker, const YoloRequest *request, Reply *reply, GError **erro
 }
 
 static void
+expect_boot(YoloWorker *worker, char *const *paths)
+{
+    for (; *paths && !worker->state->fs.bypass; paths++) {
+        g_auto(YoloFd) fd = yolo_open_beneath(worker->state->fs.source_fd, *paths);
+        YoloFingerprint file;
+
+        if (fd >= 0 && yolo_fingerprint_take(fd, &file))
+            yolo_served_notice(yolo_cache_served(worker->cache), &file, *paths, true);
+    }
+}
+
+static void
 set_bypass(YoloWorker *worker, bool on)
 {
     yolo_fs_set_bypass(worker->fs, on);
@@ -190,6 +202,9 @@ perform(Connection *connection, const YoloRequest *request, Reply *reply, GError
         return true;
     case YOLO_VERB_LOAD:
         return load(worker, request, reply, error);
+    case YOLO_VERB_EXPECT_BOOT:
+        expect_boot(worker, request->paths);
+        return true;
     case YOLO_VERB_UNLOAD:
         return for_each_name(connection, request, yolo_cache_unload, reply, error);
     case YOLO_VERB_REMOVE:

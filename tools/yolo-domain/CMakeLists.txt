@@ -8,4 +8,4 @@ if(NOT YOLO_LIBVIRT OR NOT LIBVIRT_FOUND)
 endif()
 
 add_executable(yolo-domain boot.c copy.c disks.c main.c preload.c xml.c)
-target_link_libraries(yolo-domain PRIVATE yolo-chain PkgConfig::LIBVIRT)
+target_link_libraries(yolo-domain PRIVATE yolo-chain yolo-control PkgConfig::LIBVIRT)

@@ -1,7 +1,7 @@
-/* The libvirt hook's work: opening a file on a yolofs mount starts the loading of its images. */
+/* The libvirt hook's work: having a domain's boot images loaded before its QEMU starts. */
 #pragma once
 
 #include "xml.h"
 
-/* Opens and closes each disk and backing file that lies on a yolofs mount. May wait for one. */
+/* Tells each yolofs mount which of its files are about to be booted from. May wait for one. */
 void yolo_preload(xmlNode *domain);
