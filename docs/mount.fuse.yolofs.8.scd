@@ -35,7 +35,8 @@ The Debian package leaves it behind for that, as long as anything names it.
 *yolofs@*_NAME_*.service* mounts before libvirt, nova-compute, Docker,
 containerd, Podman and the kubelet start. It reads three variables from
 _/etc/yolofs/NAME.conf_. The names *libvirt*, *nova*, *docker*, *containerd* and
-*podman* have defaults, and need no such file.
+*podman* have defaults, and need no such file. Write *NAME=VALUE*, with absolute
+paths, and each comment on a line of its own.
 
 *SOURCE*
 	The directory of the images, or the engine's store.
