@@ -27,7 +27,8 @@ def system_share(pid, field="Pss:"):
         ("2g", 2048 * MIB),
         ("1.5G", 1536 * MIB),
         ("64k", 64 * KIB),
-        ("8192", 8192),
+        ("8192B", 8192),
+        ("1048576", MIB),
     ],
 )
 def test_sizes_are_read_as_people_type_them(mounts, text, size):
