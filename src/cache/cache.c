@@ -392,6 +392,7 @@ describe(YoloCache *cache, YoloImageRecord *image)
         .file_bytes = image->file.size,
         .hit_bytes = usage->hit_bytes,
         .miss_bytes = usage->miss_bytes,
+        .prefill_bytes = usage->prefill_bytes,
         .booted_at = usage->booted_at,
         .start_miss_bytes = image->start_miss_bytes,
     };

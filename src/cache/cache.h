@@ -106,6 +106,7 @@ typedef struct {
     uint64_t file_bytes;
     uint64_t hit_bytes;
     uint64_t miss_bytes;
+    uint64_t prefill_bytes;
     int64_t booted_at;
     uint64_t pinned_bytes;
     uint32_t pinned_names;

@@ -47,6 +47,7 @@ copy_usage(YoloUsage *to, const YoloUsage *from)
     to->booted_at = from->booted_at;
     to->hit_bytes = from->hit_bytes;
     to->miss_bytes = from->miss_bytes;
+    to->prefill_bytes = from->prefill_bytes;
 }
 
 void

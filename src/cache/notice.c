@@ -94,6 +94,19 @@ yolo_served_notice(YoloServed *served, const YoloFingerprint *file, const char *
 }
 
 void
+yolo_served_count_misses(YoloServed *served, const char *path, uint64_t bytes)
+{
+    pthread_rwlock_rdlock(&served->lock);
+    for (guint i = 0; i < served->residents->len; i++) {
+        const YoloResident *resident = served->residents->pdata[i];
+
+        if (g_hash_table_contains(resident->by_path, path))
+            resident->usage->miss_bytes += bytes;
+    }
+    pthread_rwlock_unlock(&served->lock);
+}
+
+void
 yolo_served_notice_start(YoloServed *served, const char *const *layers)
 {
     YoloSighting start = {.layers = g_strdupv((char **)layers), .booted_at = g_get_real_time()};

@@ -40,9 +40,10 @@ typedef struct {
 /* What an image has been used for. Times are of the real clock, in microseconds, or 0. */
 typedef struct {
     _Atomic int64_t wanted_at; /* the last boot, or load by name */
-    _Atomic int64_t booted_at; /* the last open of one of its files, or start on its top layer */
+    _Atomic int64_t booted_at; /* the last boot of one of its files, or start on its top layer */
     _Atomic uint64_t hit_bytes;
     _Atomic uint64_t miss_bytes; /* in its files */
+    _Atomic uint64_t prefill_bytes;
 } YoloUsage;
 
 struct YoloResident {

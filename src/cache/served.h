@@ -48,6 +48,9 @@ typedef enum {
 YoloCover yolo_served_notice(YoloServed *served, const YoloFingerprint *file, const char *path,
                              bool booting);
 
+/* Charges misses to the loaded images that have blocks for `path`, and serve none of them. */
+void yolo_served_count_misses(YoloServed *served, const char *path, uint64_t bytes);
+
 /* Has images looked for, in the background, that were recorded on these layers by other names. */
 void yolo_served_notice_start(YoloServed *served, const char *const *layers);
 

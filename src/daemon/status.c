@@ -61,6 +61,7 @@ describe_image(const YoloImageStatus *image)
     add_number(&object, "file_bytes", image->file_bytes);
     add_number(&object, "hit_bytes", image->hit_bytes);
     add_number(&object, "miss_bytes", image->miss_bytes);
+    add_number(&object, "prefill_bytes", image->prefill_bytes);
     add(&object, "hit_ratio",
         read ? g_variant_new_double((double)image->hit_bytes / (double)read) : NULL);
     add_number(&object, "pinned_bytes", image->pinned_bytes);
@@ -150,6 +151,8 @@ yolo_status(YoloWorker *worker)
     add_number(&object, "upgrades", state->upgrades);
     add_number(&object, "hit_bytes", state->fs.pages.hit_bytes);
     add_number(&object, "miss_bytes", state->fs.pages.miss_bytes);
+    add_number(&object, "prefills", state->fs.pages.prefills);
+    add_number(&object, "prefill_bytes", state->fs.pages.prefill_bytes);
     add_number(&object, "comparisons", state->cache.comparisons);
     add_number(&object, "compared_bytes", state->cache.compared_bytes);
     add_number(&object, "nodes", fs.nodes);

@@ -1,12 +1,15 @@
 /* The read path. */
 #include "fs/operations.h"
 
+#include "fs/boots.h"
 #include "fs/buffers.h"
 #include "fs/handles.h"
 #include "fs/layer_nodes.h"
 #include "fs/pages.h"
 #include "fs/passthrough.h"
+#include "fs/readahead.h"
 #include "fs/recorder.h"
+#include "fs/slots.h"
 #include "fs/watch.h"
 
 #include <unistd.h>
@@ -25,13 +28,25 @@ typedef struct {
     void *buffer; /* for what is not in RAM */
 } Answer;
 
+/* Only a read for the page cache names no owner. */
+static bool
+may_be_readahead(const YoloHandle *handle, int flags, bool has_owner)
+{
+    return !has_owner && !(flags & O_DIRECT) && !handle->backing;
+}
+
 YoloNeed
 yolo_read_need(YoloFs *fs, const struct fuse_read_in *read)
 {
     const YoloHandle *handle = yolo_table_get(fs->handles, read->fh);
     g_autoptr(YoloMap) map = handle ? yolo_fs_map(fs, handle->node) : NULL;
 
-    return map ? yolo_map_need(map, read->offset, read->offset + read->size) : YOLO_NEEDS_SOURCE;
+    if (!map)
+        return YOLO_NEEDS_SOURCE;
+    if (may_be_readahead(handle, (int)read->flags, read->read_flags & FUSE_READ_LOCKOWNER) &&
+        yolo_readahead_is_unwanted(fs, handle, map, read->offset, read->size))
+        return YOLO_NEEDS_RAM;
+    return yolo_map_need(map, read->offset, read->offset + read->size);
 }
 
 /* The kernel takes a short answer for the end of the file, so an error must never give one. */
@@ -123,25 +138,64 @@ account(YoloFs *fs, YoloHandle *handle, const YoloMap *map, uint64_t offset, con
     fs->state->pages.hit_bytes += answer->hit_bytes;
     fs->state->pages.miss_bytes += answer->miss_bytes;
     yolo_map_count_misses(map, answer->miss_bytes);
+    if (!map && handle->pages.covered) {
+        g_autofree char *path = yolo_node_path(fs->nodes, node);
+
+        if (path)
+            yolo_served_count_misses(fs->served, path, answer->miss_bytes);
+    }
     if (answer->miss_bytes > 0 && node->layer && yolo_node_recording(node) == 0)
         yolo_layers_add_misses(fs->layers, node->layer, answer->miss_bytes);
     yolo_recorders_note_read(fs, node, offset, length);
     yolo_watch_note_read(fs, handle, offset, length, answer->miss_bytes);
 }
 
-/* Writes to a backing file do not pass the daemon, and show only in its fingerprint. */
+/*
+ * A write behind the mount or to a backing file shows only in the fingerprint. The inode is in the
+ * kernel's cache, so a stat reads no disk. Files that have a server are left to revalidate.h.
+ */
 static YoloMap *
 current_map(YoloFs *fs, const YoloHandle *handle)
 {
+    const YoloNode *node = handle->node;
     YoloFingerprint seen;
 
     yolo_served_await_opening(fs->served);
-    if (handle->backing) {
-        if (!yolo_fingerprint_take(handle->node->fd, &seen))
-            return NULL;
-        yolo_served_check(fs->served, &seen);
+
+    g_autoptr(YoloMap) map = yolo_fs_map(fs, node);
+    if (!map || node->layer || (node->pages.remote && !handle->backing))
+        return g_steal_pointer(&map);
+    if (!yolo_fingerprint_take(node->fd, &seen))
+        return NULL;
+    yolo_served_check(fs->served, &seen);
+    return yolo_fs_map(fs, node);
+}
+
+static int
+answer_read(YoloFs *fs, YoloHandle *handle, const YoloMap *map, uint64_t offset, size_t size,
+            const struct fuse_file_info *info, Answer *answer)
+{
+    bool cached = may_be_readahead(handle, info->flags, info->lock_owner != 0);
+
+    if (yolo_passthrough_refuses_read(fs, handle, info))
+        return -EINVAL;
+
+    /* A replay may be the kernel's second request, whose pages the dead worker had struck off. */
+    if (cached && !yolo_is_replay() && yolo_readahead_refuse(fs, handle, map, offset, size))
+        return -EIO;
+
+    int result = gather(fs, handle, map, info->flags, offset, size, answer);
+    if (result < 0)
+        return result;
+    if (cached) {
+        yolo_readahead_note_answer(fs, handle->node, offset, size);
+        handle->pages.hitting = answer->miss_bytes == 0;
     }
-    return yolo_fs_map(fs, handle->node);
+    account(fs, handle, map, offset, answer);
+
+    bool booting = yolo_boot_note_read(fs, handle, offset, answer->hit_bytes + answer->miss_bytes);
+    yolo_pages_note_read(fs, handle, booting && cached && answer->hit_bytes > 0);
+    return 0;
 }
 
 static void
@@ -157,20 +211,12 @@ op_read(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED, size_t size, off_t offset,
     answer.hit_bytes = answer.miss_bytes = 0;
     answer.buffer = NULL;
 
-    int result = !handle ? -EBADF
-                 : yolo_passthrough_refuses_read(fs, handle, info)
-                     ? -EINVAL
-                     : gather(fs, handle, map, info->flags, (uint64_t)offset, size, &answer);
-    if (result < 0) {
+    int result =
+        handle ? answer_read(fs, handle, map, (uint64_t)offset, size, info, &answer) : -EBADF;
+    if (result < 0)
         fuse_reply_err(req, -result);
-    } else {
-        bool cached = !(info->flags & O_DIRECT) && !handle->backing;
-
-        account(fs, handle, map, (uint64_t)offset, &answer);
-        yolo_pages_note_read(fs, handle, answer.hit_bytes > 0 && cached ? map : NULL,
-                             (uint64_t)offset);
+    else
         fuse_reply_iov(req, answer.runs, answer.count);
-    }
     yolo_buffer_return(fs->buffers, answer.buffer);
 }
 

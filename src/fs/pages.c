@@ -5,22 +5,20 @@
 #include "fs/handles.h"
 #include "fs/lane.h"
 #include "fs/push.h"
+#include "fs/readahead.h"
 #include "fs/recorder.h"
 
 /*
- * The kernel does not say what it has evicted, so every open pushes, and so does a reader's asking
- * for a hit. But a file gets only so many pushes in a period, and then relies on the last.
+ * The kernel does not say what it has evicted, so a boot's asking for a hit has its file pushed.
+ * But a file gets only so many pushes in a period, and then relies on the last.
  */
 enum {
     PUSH_PERIOD_US = 10 * G_USEC_PER_SEC,
     PUSHES_PER_PERIOD = 4,
     PUSH_THREADS = 4,
 
-    /* How long after its open a handle may be booting, and so gets evicted blocks pushed again. */
+    /* How long a boot lasts, and so gets evicted blocks pushed again. */
     BOOT_US = 120 * G_USEC_PER_SEC,
-
-    /* QEMU and Nova read this much of a file to learn its format, whatever the cache mode. */
-    INSPECTED_BYTES = 512 << 10,
 };
 
 struct YoloPages {
@@ -82,6 +80,7 @@ empty(YoloFs *fs, YoloNode *node)
 {
     await_dead_pusher(node);
     fuse_lowlevel_notify_inval_inode(fs->session, yolo_node_id(fs->nodes, node), 0, 0);
+    node->pages.refusals_lost = false;
 }
 
 /* Called with the lock, so that a capture's yolo_pages_drop() comes wholly before or after. */
@@ -152,7 +151,9 @@ heal(void *item, void *context)
 void
 yolo_pages_take_over(YoloNodePages *pages)
 {
-    pages->valid = pages->valid && !pages->busy && !pages->dropping;
+    pages->refusals_lost |= pages->refused;
+    pages->valid = pages->valid && !pages->busy && !pages->dropping && !pages->refusals_lost;
+    pages->refused = pages->revalidating = false;
     pages->version = pages->dropping = pages->pushed = 0;
     pages->handles = pages->writers = 0;
     pages->healing = pages->busy = pages->pushing = false;
@@ -163,6 +164,7 @@ yolo_pages_new(YoloFs *fs)
 {
     YoloPages *pages = g_new(YoloPages, 1);
 
+    fs->readahead = yolo_readahead_new();
     pages->healers = yolo_lane_new("push", PUSH_THREADS, heal, fs);
     pthread_mutex_init(&pages->lock, NULL);
     pthread_cond_init(&pages->not_busy, NULL);
@@ -226,24 +228,64 @@ yolo_pages_remove_handle(YoloFs *fs, YoloHandle *handle)
 {
     note_use(fs, handle);
 
-    YOLO_LOCK_SCOPE(&fs->pages->lock);
-    handle->node->pages.handles--;
+    pthread_mutex_lock(&fs->pages->lock);
+    bool last = --handle->node->pages.handles == 0;
     handle->node->pages.writers -= yolo_handle_is_writable(handle);
+    pthread_mutex_unlock(&fs->pages->lock);
+    if (last)
+        yolo_readahead_sweep(fs, handle->node);
 }
 
-/* The others take long to push, which is done in the background once a boot begins to read. */
 static bool
-is_pushed_at_open(const YoloNode *node, const YoloMap *map)
+has_version(const YoloNodePages *pages, const YoloFingerprint *seen, const YoloMap *map)
 {
-    return map->size <= INSPECTED_BYTES || node->layer || yolo_map_is_in_ram(map);
+    return pages->valid && (yolo_fingerprint_equal(&pages->fingerprint, seen) ||
+                            (map && map->version == pages->version));
 }
 
 static bool
 holds(const YoloNodePages *pages, const YoloFingerprint *seen, const YoloMap *map)
 {
-    return pages->valid && !pages->dropping &&
-           (yolo_fingerprint_equal(&pages->fingerprint, seen) ||
-            (map && map->version == pages->version));
+    return !pages->dropping && has_version(pages, seen, map);
+}
+
+bool
+yolo_pages_are_current(YoloFs *fs, const YoloNode *node, const YoloFingerprint *seen)
+{
+    g_autoptr(YoloMap) bound = yolo_fs_map(fs, node);
+    YOLO_LOCK_SCOPE(&fs->pages->lock);
+
+    return !node->pages.refusals_lost && has_version(&node->pages, seen, bound);
+}
+
+bool
+yolo_pages_await_emptying(YoloFs *fs, YoloHandle *handle)
+{
+    const YoloNodePages *pages = &handle->node->pages;
+
+    note_use(fs, handle);
+
+    YOLO_LOCK_SCOPE(&fs->pages->lock);
+    while (pages->busy && !pages->pushing)
+        pthread_cond_wait(&fs->pages->not_busy, &fs->pages->lock);
+    return !pages->dropping;
+}
+
+void
+yolo_pages_renew(YoloFs *fs, YoloNode *node, const YoloFingerprint *seen, bool stable)
+{
+    g_autoptr(YoloMap) bound = yolo_fs_map(fs, node);
+    YoloNodePages *pages = &node->pages;
+
+    lock_when_idle(fs->pages, node);
+    pages->busy = true;
+    pages->fingerprint = *seen;
+    pages->version = bound ? bound->version : 0;
+    pages->valid = stable;
+    pages->pushed = pages->dropping = 0;
+    begin_busy(fs->pages, node, false);
+    empty(fs, node);
+    end_busy(fs->pages, node);
 }
 
 bool
@@ -252,11 +294,14 @@ yolo_pages_open(YoloFs *fs, YoloHandle *handle, const YoloFingerprint *seen)
     YoloNode *node = handle->node;
     YoloNodePages *pages = &node->pages;
     g_autoptr(YoloMap) bound = yolo_fs_map(fs, node);
+    bool direct = handle->flags & O_DIRECT;
+    bool wants_push = handle->pages.booted_at && !direct;
 
-    /* A direct reader has no use for a push, and need not wait for one. */
+    /* A direct reader has no use for the cache, and need not wait for it to be emptied. */
     pthread_mutex_lock(&fs->pages->lock);
-    bool settled = holds(pages, seen, bound) && (!bound || handle->flags & O_DIRECT) &&
-                   (!pages->busy || handle->flags & O_DIRECT);
+    bool settled = holds(pages, seen, bound) && !(bound && wants_push) &&
+                   (!pages->busy || pages->pushing || direct);
+    handle->pages.found_prefilled = settled && !direct && pages->pushed != 0;
     pthread_mutex_unlock(&fs->pages->lock);
     if (settled)
         return true;
@@ -267,8 +312,10 @@ yolo_pages_open(YoloFs *fs, YoloHandle *handle, const YoloFingerprint *seen)
     lock_when_idle(fs->pages, node);
     bool current = holds(pages, seen, bound);
     g_autoptr(YoloMap) map = map_to_push(fs, node);
-    bool pushing = map && !(handle->flags & O_DIRECT) && is_pushed_at_open(node, map) &&
-                   (!current || is_worth_pushing_again(fs, node, map));
+    bool pushing = map && wants_push && (!current || is_worth_pushing_again(fs, node, map));
+
+    /* Left to the kernel, the emptying would come after a push, and later opens would repeat it. */
+    bool emptying = !current && map && !direct;
 
     /* Busy first: a successor believes nothing of a node that was busy. */
     pages->busy = true;
@@ -276,35 +323,32 @@ yolo_pages_open(YoloFs *fs, YoloHandle *handle, const YoloFingerprint *seen)
     if (!current)
         pages->version = bound ? bound->version : 0;
     pages->valid = current || quiet;
-    if (pushing) {
-        note_push(pages, map);
-        pages->dropping = 0;
-    } else if (!current) {
+    if (!current) {
         pages->pushed = 0;
-        pages->dropping = yolo_table_id(fs->handles, handle);
-        handle->pages.dropping = true;
+        pages->dropping = emptying ? 0 : yolo_table_id(fs->handles, handle);
+        handle->pages.dropping = !emptying;
     }
+    if (pushing)
+        note_push(pages, map);
     begin_busy(fs->pages, node, pushing);
-
-    /* Left to the kernel, the emptying would come after the push. */
-    if (pushing && !current)
+    if (emptying)
         empty(fs, node);
     if (pushing)
         push(fs, node, map);
     else if (!current)
         await_dead_pusher(node);
     end_busy(fs->pages, node);
-    return current || pushing;
+    return current || emptying;
 }
 
 void
-yolo_pages_note_read(YoloFs *fs, YoloHandle *handle, const YoloMap *hit, uint64_t offset)
+yolo_pages_note_read(YoloFs *fs, YoloHandle *handle, bool prefill)
 {
     YoloNodeRef ref;
 
     note_use(fs, handle);
-    if (!hit || (offset < INSPECTED_BYTES && !is_pushed_at_open(handle->node, hit)) ||
-        yolo_handle_is_writable(handle) || g_get_monotonic_time() - handle->opened_at > BOOT_US ||
+    if (!prefill || yolo_handle_is_writable(handle) ||
+        g_get_monotonic_time() - handle->pages.booted_at > BOOT_US ||
         atomic_exchange(&handle->node->pages.healing, true))
         return;
     if (yolo_node_hold(fs->nodes, handle->node_id, &ref) == 0)

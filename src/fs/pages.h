@@ -1,7 +1,7 @@
 /*
  * The kernel's page cache. It is kept across opens while the file stays the same, and a file's
- * recorded blocks are pushed into it for buffered readers: otherwise readahead would join them to
- * unrecorded ones, and the whole request would wait for the disk.
+ * recorded blocks are pushed into it, or prefilled, for a buffered boot: otherwise that would ask
+ * for many of them a page at a time; see readahead.h.
  *
  * A push overwrites what the kernel has, dirty pages too, so pushes and writers exclude each
  * other. Pushing and emptying wait for pending misses, so a node is marked busy for them instead
@@ -29,9 +29,17 @@ void yolo_pages_end_write(YoloFs *fs, YoloNode *node);
 /* Readies the cache for a new handle on this version. Returns whether the kernel may keep it. */
 bool yolo_pages_open(YoloFs *fs, YoloHandle *handle, const YoloFingerprint *seen);
 
-/* Notes a read. With `hit`, a buffered reader had to ask for blocks of that map, so it is pushed.
- */
-void yolo_pages_note_read(YoloFs *fs, YoloHandle *handle, const YoloMap *hit, uint64_t offset);
+/* Notes a read. With `prefill`, a buffered boot had to ask for recorded blocks. */
+void yolo_pages_note_read(YoloFs *fs, YoloHandle *handle, bool prefill);
+
+/* Whether the cache is known to hold nothing but this version of the file. */
+bool yolo_pages_are_current(YoloFs *fs, const YoloNode *node, const YoloFingerprint *seen);
+
+/* Waits for an emptying that is under way. False if another open has left one to the kernel. */
+bool yolo_pages_await_emptying(YoloFs *fs, YoloHandle *handle);
+
+/* Empties the cache. If the file is `stable`, the cache is current while its fingerprint holds. */
+void yolo_pages_renew(YoloFs *fs, YoloNode *node, const YoloFingerprint *seen, bool stable);
 
 /* Makes sure that every later read of the node's present contents reaches the daemon once. */
 void yolo_pages_drop(YoloFs *fs, YoloNode *node);

@@ -86,8 +86,7 @@ yolo_push_map(YoloFs *fs, uint64_t node_id, const YoloMap *map)
     guint done = 0;
 
     /* Boot order reads the store from front to back, and keeps ahead of the reader. */
-    if (!yolo_map_is_in_ram(map))
-        g_array_sort(spans, compare_positions);
+    g_array_sort(spans, compare_positions);
     while (done < spans->len && add_span(&push, map, &g_array_index(spans, YoloSpan, done)))
         done++;
     flush(&push);
@@ -95,7 +94,8 @@ yolo_push_map(YoloFs *fs, uint64_t node_id, const YoloMap *map)
     for (guint i = 0; i < done; i++) {
         const YoloSpan *span = &g_array_index(spans, YoloSpan, i);
 
-        span->resident->usage->hit_bytes += span->length;
-        fs->state->pages.hit_bytes += span->length;
+        span->resident->usage->prefill_bytes += span->length;
+        fs->state->pages.prefill_bytes += span->length;
     }
+    fs->state->pages.prefills++;
 }

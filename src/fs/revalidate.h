@@ -8,3 +8,6 @@
 #include "fs/private.h"
 
 void yolo_revalidate_start(YoloFs *fs);
+
+/* Makes readers see every change made before this call. An unchanged file keeps its cache. */
+void yolo_revalidate(YoloFs *fs, YoloHandle *handle);

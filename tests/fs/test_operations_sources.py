@@ -151,10 +151,15 @@ def test_a_program_running_from_the_source_is_not_overwritten(mount):
     assert get(mount.source / "sleep") == get("/bin/sleep")
 
 
-def nest(root):
+def empty_ext4(path):
+    (ext4(path, "4M") / "lost+found").rmdir()
+    return path
+
+
+def nest(root, make=tmpfs):
     """Two filesystems whose inode numbers collide, and one file bound over another."""
     for name in ("one", "two"):
-        put(tmpfs(root / name) / "file", seeded(64 * KIB, name))
+        put(make(root / name) / "file", seeded(64 * KIB, name))
     put(root / "covered")
     run("mount", "--bind", root / "one/file", root / "covered")
 
@@ -183,7 +188,7 @@ def test_files_of_inner_mounts_have_distinct_numbers_and_their_own_hits(mounts, 
         return [(mount.path / name).stat().st_ino for name in (".", "one", "two", *files)]
 
     files = ("one/file", "two/file")
-    nest(source)
+    nest(source, empty_ext4)
     mount = mounts(in_place=in_place)
     before = numbers()
     assert len(set(before)) == len(before)

@@ -64,7 +64,7 @@ def crowded(mounts, source):
 
 
 @pytest.mark.parametrize("event", ["nothing", "kill"])
-def test_an_evicted_image_returns_when_its_file_is_opened(crowded, event):
+def test_an_evicted_image_returns_when_its_file_is_booted(crowded, event):
     if event == "kill":
         crowded.kill_worker()
     expected = {"a": "ready", "b": "unloaded", "c": "ready"}
@@ -97,7 +97,8 @@ def test_a_guest_that_starts_before_the_store_is_read_gets_its_image(disk, mount
     mount.stop()
     disk.make_cold()
     mount.store.stat()
-    with disk.frozen(), opened(mount.start().path / "wanted", "direct"):
+    with disk.frozen(), opened(mount.start().path / "wanted", "direct") as read_file:
+        read_file(0, MIB)
         wait_until(disk.waiting, "the load to reach the store")
     mount.wait_until(lambda status: states(status) == {"idle": "unloaded", "wanted": "ready"})
 

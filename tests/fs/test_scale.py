@@ -101,5 +101,5 @@ def test_a_large_image_is_captured_and_loaded_in_bounded_memory(mounts, source, 
     with mount.traffic() as traffic:
         assert checksums(mount.path) == checksums(source)
     assert traffic.miss == 0
-    assert traffic.hit >= workload.bytes
+    assert traffic.hit + traffic.prefill >= workload.bytes
     assert workload.bytes <= memory(mount) <= bound

@@ -1,5 +1,6 @@
 """Readahead asks for more than was recorded; buffered and mmap readers must still miss nothing."""
 
+import mmap
 import os
 import random
 import shutil
@@ -52,14 +53,46 @@ def test_a_reader_misses_nothing_after_its_pages_were_evicted(mount, base, how):
 
 @pytest.mark.threads
 @pytest.mark.parametrize("how", ["buffered", "mmap"])
-def test_eviction_under_an_open_file_costs_only_the_next_read(mount, base, how):
+def test_eviction_under_an_open_file_costs_no_miss(mount, base, how):
     capture_boot(mount, base, "direct")
     with opened(mount.remount().path / base.name, how) as read_file:
-        evict(mount.path / base.name)
-        before = mount.status()["hit_bytes"]
-        read_file(RANGES[0][0], BLOCK)
-        mount.wait_until(lambda status: status["hit_bytes"] > before + RECORDED, "a new push")
-        assert missed_by_reads(mount, base, read_file) == 0
+        for _ in range(3):
+            assert missed_by_reads(mount, base, read_file) == 0
+            evict(mount.path / base.name)
+
+
+@pytest.mark.parametrize("how", ["buffered", "mmap"])
+def test_a_reader_misses_nothing_while_the_file_is_open_for_writing(mount, base, how):
+    capture_boot(mount, base, "direct")
+    with open(mount.remount().path / base.name, "r+b"):
+        assert missed_by_boot(mount, base, how) == 0
+
+
+def test_a_failed_readahead_is_never_a_readers_error(mount, base, scratch):
+    """Each way of reading starts on an empty cache, and crosses every edge of the recording."""
+    capture_boot(mount, base, "direct")
+    path, truth = mount.path / base.name, base.read_bytes()
+
+    def by_sendfile():
+        with open(path, "rb") as file, open(scratch / "copy", "wb") as copy:
+            while os.sendfile(copy.fileno(), file.fileno(), None, MIB):
+                pass
+        return (scratch / "copy").read_bytes()
+
+    def by_populating():
+        flags = mmap.MAP_PRIVATE | mmap.MAP_POPULATE
+        with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, flags, mmap.PROT_READ) as pages:
+            return pages[:]
+
+    def across_a_crash():
+        with opened(path, "mmap") as read_file:
+            read_file(RANGES[0][0], 1)
+            mount.kill_worker()
+            return read_file(0, len(truth))
+
+    for read_all in (path.read_bytes, by_sendfile, by_populating, across_a_crash):
+        evict(path)
+        assert read_all() == truth, read_all.__name__
 
 
 @pytest.mark.parametrize("how", ["buffered", "mmap"])

@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from harness import BLOCK, MIB, READERS, read, run, seeded, wait_until, write_at, write_seeded
+from harness import BLOCK, KIB, MIB, READERS, read, run, seeded, wait_until, write_at, write_seeded
 from harness.capturing import hits
 from harness.crashing import assert_served, kill_repeatedly, memory
 from harness.reader import opened
@@ -28,15 +28,11 @@ def test_a_captured_boot_is_served_with_no_block_in_ram(mount, base, how):
     mount.capture("boot", *(read(base.name, *each) for each in RANGES))
     truth = base.read_bytes()
     with opened(mount.remount().path / base.name, how) as read_file:
-        # A buffered reader's first read starts the push.
-        read_file(*RANGES[0])
-        pushed = 0 if how == "direct" else len(RANGES) * 5 * BLOCK
-        first = mount.wait_until(lambda status: status["hit_bytes"] > pushed + 4 * BLOCK)
         for offset, length in RANGES:
             assert read_file(offset, length) == truth[offset : offset + length]
     status = mount.status()
     assert (status["tier"], status["ram_bytes"]) == ("ssd", 0)
-    assert status["miss_bytes"] == (0 if how == "direct" else first["miss_bytes"])
+    assert status["miss_bytes"] == 0
 
 
 def test_an_inspection_brings_no_image_into_the_page_cache(mount, base):
@@ -44,7 +40,8 @@ def test_an_inspection_brings_no_image_into_the_page_cache(mount, base):
     with mount.remount().traffic() as traffic:
         run("qemu-img", "info", mount.path / base.name)
         run("head", "-c", "64K", mount.path / base.name, errors="ignore")
-    assert 0 < traffic.hit <= MIB
+    assert 64 * KIB <= traffic.hit <= 512 * KIB
+    assert traffic.prefill == 0
 
 
 def test_an_image_from_elsewhere_is_compared_through_the_store(mount, base):

@@ -108,7 +108,7 @@ def test_the_least_recently_booted_image_leaves_first(mounts, source):
         write_seeded(source / name, MIB, seed)
     for name in "ab":
         mount.capture(name, read(name, 0, MIB))
-    read_direct(mount.path / "a", 0, BLOCK)
+    read_direct(mount.path / "a", 0, MIB)
     mount.capture("c", read("c", 0, MIB))
     states = {name: image["state"] for name, image in mount.images().items()}
     assert states == {"a": "ready", "b": "unloaded", "c": "ready"}

@@ -11,8 +11,10 @@ typedef struct {
 } Metric;
 
 static const Metric mount_metrics[] = {
-    {"hit_bytes", "hit_bytes_total", "Bytes given to the kernel from boot images."},
+    {"hit_bytes", "hit_bytes_total", "Bytes of reads that were answered from boot images."},
     {"miss_bytes", "miss_bytes_total", "Bytes read from the source for readers."},
+    {"prefills", "prefills_total", "Times that a file's blocks were copied to the page cache."},
+    {"prefill_bytes", "prefill_bytes_total", "Bytes copied from boot images to the page cache."},
     {"metadata_hits", "metadata_hits_total", "Metadata requests in layers answered from RAM."},
     {"metadata_misses", "metadata_misses_total", "Metadata requests in layers sent to the source."},
     {"starts_served", "starts_served_total", "Container starts that were recorded or served."},
@@ -39,8 +41,10 @@ static const Metric mount_metrics[] = {
 };
 
 static const Metric image_metrics[] = {
-    {"hit_bytes", "image_hit_bytes_total", "Bytes given to the kernel from this boot image."},
+    {"hit_bytes", "image_hit_bytes_total",
+     "Bytes of reads that were answered from this boot image."},
     {"miss_bytes", "image_miss_bytes_total", "Bytes of its files read from the source."},
+    {"prefill_bytes", "image_prefill_bytes_total", "Bytes copied from it to the page cache."},
     {"hit_ratio", "image_hit_ratio", "The share of its files' reads that were hits."},
     {"last_boot", "image_last_boot_timestamp_seconds", "When it was last booted."},
     {"files", "image_files", "Files that it has blocks of."},

@@ -82,6 +82,7 @@ print_status(JsonObject *status)
 {
     g_autofree char *hits = size(status, "hit_bytes");
     g_autofree char *misses = size(status, "miss_bytes");
+    g_autofree char *prefilled = size(status, "prefill_bytes");
     g_autofree char *ram = size(status, "ram_bytes");
     g_autofree char *budget = size(status, "ram_max");
     g_autofree char *stored = size(status, "store_bytes");
@@ -100,6 +101,8 @@ print_status(JsonObject *status)
     if (yolo_json_number(status, "passthrough_handles") > 0)
         printf("        not counting %lld open files with kernel passthrough\n",
                yolo_json_number(status, "passthrough_handles"));
+    if (yolo_json_number(status, "prefills") > 0)
+        printf("prefill %s copied to the page cache for buffered readers\n", prefilled);
     if (g_strcmp0(yolo_json_text(status, "tier"), "ssd") == 0)
         puts("tier    ssd: blocks are read from the store");
     else
