@@ -38,9 +38,9 @@ yolo_boot_note_read(YoloFs *fs, YoloHandle *handle, uint64_t offset, uint64_t le
         return pages->booted_at != 0;
 
     uint64_t start = MAX(offset, PROBED_HEAD);
-    uint64_t total = pages->read_bytes += length;
-    uint64_t elsewhere = pages->read_past_head += MAX(offset + length, start) - start;
-    if (elsewhere > PROBED_ELSEWHERE || total > pages->size / 2 ||
+    pages->read_bytes += length;
+    pages->read_past_head += MAX(offset + length, start) - start;
+    if (pages->read_past_head > PROBED_ELSEWHERE || pages->read_bytes > pages->size / 2 ||
         (handle->flags & O_DIRECT && ++pages->direct_reads > PROBED_DIRECT_READS))
         announce(fs, handle);
     return pages->booted_at != 0;
