@@ -205,6 +205,16 @@ def test_a_build_gives_what_it_gives_natively(site, scratch):
     assert seen[1] == seen[0]
 
 
+@only("docker26-containerd-store")
+def test_buildkit_runs_runc_whatever_the_default_runtime_is(site, scratch):
+    (scratch / "context").mkdir()
+    (scratch / "context/Dockerfile").write_text(f'FROM {site.image.tag}\nRUN ["cat", "/t/link"]\n')
+    with site.engine.builder(wrapped=True) as build, site.serving(0):
+        result = run(*build, "--no-cache", "--output=type=cacheonly", scratch / "context")
+    assert "one inode" in result.stderr
+    assert site.mount.status()["starts_bypassed"] == 0
+
+
 def load_on_top(site, name, layers):
     image = site.image.with_layers(name, layers)
     site.engine.load(image)
