@@ -12,10 +12,13 @@ yolo-runc, yolo-remount - start containers with their layers on yolofs
 # DESCRIPTION
 
 *yolo-runc* is an OCI runtime that passes every command on to *runc*(8). Before
-*create* and *run* it does what *yolo-remount* does, to the container's root.
+*create* and *run* it does what *yolo-remount* does, to the container's root, if the
+yolofs mount that holds its layers has *layers=fuse*. With *layers=native*, the
+default, containers are served without it, and it leaves the overlay as it is.
 
 *yolo-remount* finds the mount of *yolofs*(8) whose source holds an overlay's
-lowerdirs. That mount must be root's, and have *allow_other*. It then replaces
+lowerdirs. That mount must be root's, and have *allow_other*; its *layers* option
+does not matter. It then replaces
 the overlay by one with the same upperdir, options, flags and propagation, whose
 lowerdirs are seen through yolofs. Docker's -init layer, and layers outside the
 source, stay as they are. The mount table shows the new lowerdirs as *fd/*_N_.
@@ -42,7 +45,7 @@ has the last two without the prefix.
 	With *on*, the default, all files have one device number and keep their inode
 	number when they are copied up, as they do without yolofs. But the layers'
 	inode numbers are 2^63 or more, which is too much for a 32-bit program without
-	large file support, and for one that keeps them in floating point. Also,
+	large file support. They are 2,048 apart, to stay distinct as doubles. Also,
 	overlayfs marks new directories as opaque, which shows in a committed layer.
 	With *off* the numbers stay small; files then have another device number than
 	directories, and get a new inode number when they are copied up.
@@ -61,7 +64,7 @@ The container starts on its native overlay if
   the overlay's root show that it is another by now. One that was replaced by a
   directory with the same names at its top is not noticed;
 - the new mount fails. The native one is then mounted again. If that fails too,
-  so does the start.
+  or the remounting process is killed halfway, the start fails.
 
 The reason goes to syslog and, as a warning, to the file of the runtime's
 *--log*; never to the container's output. *yoloctl status* counts served and
@@ -79,7 +82,7 @@ reason and exits with 1, or with 3 if the overlay is left unmounted.
 # EXAMPLE
 
 ```
-yolofs /var/lib/docker /run/yolo/docker -o allow_other
+yolofs /var/lib/docker /run/yolo/docker -o allow_other,layers=fuse
 dockerd --add-runtime yolo=/usr/bin/yolo-runc &
 yoloctl capture /run/yolo/docker redis --until-output 'Ready to accept' -- \\
     docker run --rm --init --runtime yolo redis
