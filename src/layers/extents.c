@@ -38,25 +38,37 @@ yolo_ranges_join(GArray *ranges)
     g_array_set_size(ranges, count);
 }
 
-GArray *
-yolo_extents_of(int fd, uint64_t offset, uint64_t length)
+static GArray *
+map_extents(int fd, uint32_t flags, uint64_t length)
 {
     GArray *ranges = g_array_new(FALSE, FALSE, sizeof(YoloByteRange));
     g_autofree struct fiemap *map =
         g_malloc0(sizeof *map + MAX_EXTENTS * sizeof(struct fiemap_extent));
 
-    *map = (struct fiemap){.fm_start = offset, .fm_length = length, .fm_extent_count = MAX_EXTENTS};
+    *map = (struct fiemap){.fm_flags = flags, .fm_length = length, .fm_extent_count = MAX_EXTENTS};
     if (ioctl(fd, FS_IOC_FIEMAP, map) < 0)
         return ranges;
     for (uint32_t i = 0; i < map->fm_mapped_extents; i++) {
         const struct fiemap_extent *extent = &map->fm_extents[i];
-        uint64_t used = MIN(extent->fe_length, offset + length - extent->fe_logical);
+        uint64_t used = MIN(extent->fe_length, length - extent->fe_logical);
         YoloByteRange range = {extent->fe_physical, extent->fe_physical + used};
 
-        if (!(extent->fe_flags & (FIEMAP_EXTENT_UNKNOWN | FIEMAP_EXTENT_NOT_ALIGNED)))
+        if (!(extent->fe_flags & FIEMAP_EXTENT_UNKNOWN))
             g_array_append_val(ranges, range);
     }
     return ranges;
+}
+
+GArray *
+yolo_extents_of(int fd, uint64_t length)
+{
+    return map_extents(fd, 0, length);
+}
+
+GArray *
+yolo_extents_of_xattrs(int fd)
+{
+    return map_extents(fd, FIEMAP_FLAG_XATTR, FIEMAP_MAX_OFFSET);
 }
 
 /* Opening it read-only neither disturbs the filesystem on it nor wakes udev. */

@@ -12,8 +12,11 @@ typedef struct {
 /* Sorts an array of ranges, and joins those that touch. */
 void yolo_ranges_join(GArray *ranges);
 
-/* The ranges of the device that hold the first `length` bytes of the file from `offset` on. */
-GArray *yolo_extents_of(int fd, uint64_t offset, uint64_t length);
+/* The ranges of the device that hold the first `length` bytes of the file or directory. */
+GArray *yolo_extents_of(int fd, uint64_t length);
+
+/* Those that hold its extended attributes, which may be a part of its inode. */
+GArray *yolo_extents_of_xattrs(int fd);
 
 /* The block device beneath `fd`, open for reading, if that is on ext4; or else -1. */
 int yolo_extents_open_ext4_device(int fd);

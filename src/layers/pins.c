@@ -265,7 +265,7 @@ add_pages(YoloPinSet *set, const Identity *identity, int fd, YoloByteRange whole
         }
         set->pins->mappings++;
 
-        g_autoptr(GArray) first = identity->inode ? yolo_extents_of(fd, 0, 1) : NULL;
+        g_autoptr(GArray) first = identity->inode ? yolo_extents_of(fd, 1) : NULL;
         pin->position =
             first && first->len > 0 ? g_array_index(first, YoloByteRange, 0).start : whole.start;
     }
@@ -274,24 +274,34 @@ add_pages(YoloPinSet *set, const Identity *identity, int fd, YoloByteRange whole
 }
 
 static void
-add_directory_blocks(YoloPinSet *set, int fd, uint64_t device)
+add_device_ranges(YoloPinSet *set, GArray *ranges)
 {
-    if (set->device != device) {
+    g_autoptr(GArray) extents = ranges;
+
+    for (guint i = 0; i < extents->len; i++) {
+        YoloByteRange range = yolo_whole_pages(g_array_index(extents, YoloByteRange, i));
+
+        add_pages(set, &(Identity){set->device, 0, range.start, range.end - range.start},
+                  set->device_fd, range, one_range(range));
+    }
+}
+
+/* overlayfs asks for extended attributes at each first lookup, and ext4 keeps no copy of them. */
+static void
+add_metadata(YoloPinSet *set, int fd, const Identity *identity, mode_t type)
+{
+    if (set->device != identity->device) {
         yolo_close(&set->device_fd);
-        set->device = device;
+        set->device = identity->device;
         set->device_fd = yolo_extents_open_ext4_device(fd);
     }
     if (set->device_fd < 0)
         return;
 
     g_auto(YoloFd) opened = yolo_reopen_unnoticed(fd);
-    g_autoptr(GArray) extents = yolo_extents_of(opened, 0, MAX_DIRECTORY_BYTES);
-    for (guint i = 0; i < extents->len; i++) {
-        YoloByteRange range = yolo_whole_pages(g_array_index(extents, YoloByteRange, i));
-
-        add_pages(set, &(Identity){device, 0, range.start, range.end - range.start}, set->device_fd,
-                  range, one_range(range));
-    }
+    add_device_ranges(set, yolo_extents_of_xattrs(opened));
+    if (type == S_IFDIR)
+        add_device_ranges(set, yolo_extents_of(opened, MAX_DIRECTORY_BYTES));
 }
 
 static bool
@@ -308,8 +318,8 @@ add_one_name(YoloPinSet *set, int root, const char *path)
     Identity identity;
     mode_t type = identify(fd, &identity);
 
-    if (type == S_IFDIR)
-        add_directory_blocks(set, fd, identity.device);
+    if (type == S_IFDIR || type == S_IFREG)
+        add_metadata(set, fd, &identity, type);
     if (!type)
         return;
 
@@ -364,6 +374,7 @@ add_file(YoloPinSet *set, int root, const char *path, int fd, const Identity *id
     }
     yolo_ranges_join(ranges);
     add_ancestors(set, root, path);
+    add_metadata(set, fd, identity, S_IFREG);
     if (!add_pages(set, identity, opened, (YoloByteRange){0, size}, ranges))
         return false;
     set->summary.names += is_new(set, root, path);

@@ -5,7 +5,7 @@
  *   - A file's pages are locked in one mapping of the file, which holds its inode and name too.
  *   - Any other name is held by an O_PATH descriptor.
  *   - Negative dentries cannot be pinned. But ext4 searches a directory's blocks in the page cache
- *     of its device, where they are locked.
+ *     of its device, where they are locked. So are the blocks of extended attributes.
  *
  * Each boot image has a set of pins, and what several sets have is pinned and counted once. Pins
  * end with their worker. One thread at a time may use this module, and most calls read the disk.

@@ -8,8 +8,10 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/openat2.h>
+#include <sys/fsuid.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 /* A directory of the overlay that has yet to be searched. */
@@ -56,7 +58,19 @@ add(const Walk *walk, guint layer, const char *path, uint64_t inode)
         g_hash_table_insert(walk->names, g_steal_pointer(&whole), GSIZE_TO_POINTER(inode));
 }
 
-/* `met` has the names that higher layers gave, each with its Directory if it is one. */
+/* Such a directory hides those of lower layers. A rootless engine uses the second name. */
+static bool
+is_opaque(int root, const char *path)
+{
+    g_auto(YoloFd) fd = yolo_open_in_mount(root, path);
+    char value = 0;
+
+    if (getxattr(yolo_fd_path(fd).text, "trusted.overlay.opaque", &value, 1) < 0)
+        getxattr(yolo_fd_path(fd).text, "user.overlay.opaque", &value, 1);
+    return value == 'y';
+}
+
+/* `met` has the names that higher layers gave, each with its Directory if lower ones add to it. */
 static void
 try_name(Walk *walk, const Directory *parent, int fd, guint layer, const char *name,
          GHashTable *met)
@@ -80,6 +94,8 @@ try_name(Walk *walk, const Directory *parent, int fd, guint layer, const char *n
         directory = enqueue(walk, path);
     if (directory)
         g_array_append_val(directory->layers, layer);
+    if (directory && is_opaque(walk->roots[layer], path))
+        directory = NULL;
     g_hash_table_insert(met, g_strdup(name), directory);
     add(walk, layer, path, S_ISREG(status.st_mode) ? status.st_ino : 0);
 }
@@ -89,16 +105,21 @@ search(Walk *walk, const Directory *directory)
 {
     g_auto(YoloFd) fd = yolo_open_in_mount(walk->overlay, directory->path);
     g_autoptr(GHashTable) met = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    struct stat status;
 
     /* A cached lookup fails unless the directory's ACL is cached too, which this sees to. */
-    if (faccessat(fd, ".", X_OK, 0) < 0)
+    if (faccessat(fd, ".", X_OK, 0) < 0 || fstat(fd, &status) < 0)
         return;
     for (guint i = 0; i < directory->layers->len; i++) {
         guint layer = g_array_index(directory->layers, guint, i);
         g_autoptr(YoloListing) listing = yolo_listing_open(walk->roots[layer], directory->path);
 
+        /* On an idmapped layer it fails for all but the owner, who is not checked against the ACL.
+         */
+        setfsuid(status.st_uid);
         for (const struct dirent *entry; (entry = yolo_listing_next(listing));)
             try_name(walk, directory, fd, layer, entry->d_name, met);
+        setfsuid(geteuid());
     }
 }
 

@@ -14,7 +14,7 @@
 #define MAX_BYTES ((uint64_t)YOLO_MAX_BLOCKS * YOLO_BLOCK_SIZE)
 
 enum {
-    /* A fault maps the cached pages in a window of this size, so no smaller file is sampled. */
+    /* A fault maps the cached pages in a window of this size, so a smaller file counts whole. */
     FAULT_AROUND = 64 << 10,
 
     /* A mapping that has been sampled less often may have had little of its use by then. */
@@ -175,6 +175,12 @@ sample_mapping(File *file, int pagemap, uint64_t address, uint64_t first, uint64
     bool grew = false;
 
     count = MIN(count, file->count - MIN(first, file->count));
+
+    /* A library's last code runs as the process exits, and lies at the ends of its text. */
+    if (count > 0) {
+        file->pages[first] |= MAPPED;
+        file->pages[first + count - 1] |= MAPPED;
+    }
     for (uint64_t done = 0; done < count; done += PAGEMAP_PIECE) {
         ssize_t size =
             yolo_pread_all(pagemap, entries, MIN(count - done, PAGEMAP_PIECE) * sizeof *entries,
@@ -295,9 +301,10 @@ choose_pages(const YoloUsedPages *used, const File *opened, const File *pinned, 
     bool takes_cached = !pinned && takes_all_cached(used, opened);
 
     for (size_t page = 0; page < count; page++) {
-        bool arrived = !(flags_of(pinned ? pinned : opened, page) & CACHED_BEFORE);
+        bool was_cached = flags_of(pinned ? pinned : opened, page) & CACHED_BEFORE;
 
-        pages[page] = (pages[page] && (arrived || takes_cached)) ||
+        /* The kernel may have evicted a page again by now. */
+        pages[page] = (was_cached ? takes_cached : pages[page]) || (!pinned && !opened->pages) ||
                       (takes_mapped && flags_of(opened, page) & MAPPED) ||
                       flags_of(pinned, page) & PINNED;
     }

@@ -38,6 +38,7 @@ def test_a_start_reads_nothing_of_the_layers_disk(disk, mounts, scratch, recorde
         path.mkdir()
     for layer, link in zip(container.layers, container.links, strict=True):
         (layer.parent / "link").write_text(link.name)
+    os.setxattr(container.layers[1] / "etc", "trusted.overlay.opaque", b"y")
     command = isolated(usual_start(container.rootfs))
     mount = mounts(disk.path, options=["allow_other", f"layers={recorded_under}"])
     if recorded_under == "fuse":
@@ -58,9 +59,6 @@ def test_a_start_reads_nothing_of_the_layers_disk(disk, mounts, scratch, recorde
     mount.load()
     evict(tool_of(container))
     disk.forget_metadata()
-
-    # These attributes have a block of their own, which is not pinned.
-    os.listxattr(tool_of(container))
     before = disk.reads()
     with watched(mount, container):
         assert run(*command).stdout == truth

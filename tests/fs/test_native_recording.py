@@ -92,7 +92,7 @@ def test_of_a_large_cached_file_only_what_is_mapped_is_learnt_and_nothing_is_evi
     mount = mounts(options=["learn", "learn_time=2"])
     with watched(mount, container), running(container, "touch('large', 8 << 20, 24 << 20)"):
         await_idle(mount)
-    assert 2 * BLOCK < contents(mount)[0]["0/diff/large"] <= (1 + 2 * 16) * BLOCK
+    assert 2 * BLOCK < contents(mount)[0]["0/diff/large"] <= (2 + 2 * 16) * BLOCK
 
     # The kernel may reclaim a few idle pages by itself.
     assert resident_bytes(large) > 30 * MIB
