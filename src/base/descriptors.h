@@ -28,7 +28,7 @@ YoloDescriptors *yolo_descriptors_new(void);
 /* Negative descriptors are ignored. */
 void yolo_descriptors_keep(YoloDescriptors *kept, int fd);
 
-/* Closes all others but the standard three. No other thread may be running. */
+/* Closes all others but the standard three. No other thread may be opening any. */
 void yolo_descriptors_close_others(YoloDescriptors *kept);
 
 /* Lets every descriptor of the process survive an exec. */

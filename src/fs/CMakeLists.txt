@@ -1,4 +1,6 @@
 add_library(yolo-fs STATIC
+    append.c
+    atime.c
     boots.c
     buffers.c
     caller.c
@@ -12,6 +14,7 @@ add_library(yolo-fs STATIC
     nodes.c
     op_attributes.c
     op_directories.c
+    op_ioctl.c
     op_locks.c
     op_names.c
     op_open.c
@@ -27,6 +30,8 @@ add_library(yolo-fs STATIC
     readahead.c
     recorder.c
     revalidate.c
+    session.c
     slots.c
+    syncfs.c
     watch.c)
 target_link_libraries(yolo-fs PUBLIC yolo-cache PkgConfig::FUSE)

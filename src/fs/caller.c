@@ -2,12 +2,14 @@
 
 #include "base/io.h"
 #include "base/privilege.h"
+#include "base/proc.h"
 #include "fs/slots.h"
 
 #include <errno.h>
 #include <linux/capability.h>
 #include <linux/securebits.h>
 #include <sched.h>
+#include <string.h>
 #include <sys/fsuid.h>
 #include <sys/prctl.h>
 #include <unistd.h>
@@ -92,15 +94,41 @@ yolo_caller_owner(fuse_req_t req)
 bool
 yolo_caller_is_one_of(const char *const *programs)
 {
-    g_autofree char *path = g_strdup_printf("/proc/%u/comm", yolo_slot_current()->header.pid);
-    g_autofree char *name = NULL;
+    g_autofree char *name = yolo_proc_read((pid_t)yolo_slot_current()->header.pid, "comm", NULL);
 
-    return g_file_get_contents(path, &name, NULL, NULL) &&
-           g_strv_contains(programs, g_strchomp(name));
+    return name && g_strv_contains(programs, g_strchomp(name));
 }
 
-static bool
-is_in_group(fuse_req_t req, gid_t group)
+bool
+yolo_caller_is_in_bare_chown(fuse_req_t req)
+{
+    uint64_t arguments[6];
+
+    if (!yolo_proc_call_arguments(fuse_req_ctx(req)->pid, arguments))
+        return false;
+
+    /* Call numbers differ between ABIs. But every chown has two ids of -1 here, and no write. */
+    for (int at = 1; at <= 2; at++) {
+        uint32_t both = (uint32_t)(arguments[at] & arguments[at + 1]);
+
+        if (both == UINT32_MAX || (both == UINT16_MAX && arguments[at] == arguments[at + 1]))
+            return true;
+    }
+    return false;
+}
+
+bool
+yolo_caller_keeps_setuid(fuse_req_t req)
+{
+    const struct fuse_ctx *caller = fuse_req_ctx(req);
+    g_autofree char *status = caller->uid == 0 ? yolo_proc_read(caller->pid, "status", NULL) : NULL;
+    const char *line = status ? strstr(status, "\nCapEff:") : NULL;
+
+    return line && g_ascii_strtoull(strchr(line, ':') + 1, NULL, 16) & 1u << CAP_FSETID;
+}
+
+bool
+yolo_caller_is_in_group(fuse_req_t req, gid_t group)
 {
     if (fuse_req_ctx(req)->gid == group)
         return true;
@@ -127,7 +155,7 @@ clear_bits(fuse_req_t req, int fd, bool writing)
     mode_t mode = status.st_mode;
     if (writing)
         mode &= ~(mode_t)(mode & S_IXGRP ? S_ISUID | S_ISGID : S_ISUID);
-    if (mode & S_ISGID && !is_in_group(req, status.st_gid))
+    if (mode & S_ISGID && !yolo_caller_is_in_group(req, status.st_gid))
         mode &= ~(mode_t)S_ISGID;
     return mode != status.st_mode && chmod(yolo_fd_path(fd).text, mode) < 0 ? -errno : 0;
 }

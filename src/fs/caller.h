@@ -33,6 +33,14 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(YoloCaller, yolo_caller_leave)
 /* Whether the request that this thread is handling comes from a program of one of these names. */
 bool yolo_caller_is_one_of(const char *const *programs);
 
+/* Whether the caller is waiting in a chown(-1, -1). False if that cannot be told. */
+bool yolo_caller_is_in_bare_chown(fuse_req_t req);
+
+/* Whether the caller is root with CAP_FSETID, whose writes leave setuid and setgid alone. */
+bool yolo_caller_keeps_setuid(fuse_req_t req);
+
+bool yolo_caller_is_in_group(fuse_req_t req, gid_t group);
+
 /* Who owns what the caller creates. */
 uid_t yolo_caller_owner(fuse_req_t req);
 

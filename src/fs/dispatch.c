@@ -8,6 +8,7 @@
 #include "fs/order.h"
 #include "fs/postponed.h"
 #include "fs/revalidate.h"
+#include "fs/session.h"
 #include "fs/slots.h"
 
 #include <errno.h>
@@ -96,7 +97,7 @@ fail(YoloFs *fs, const YoloSlot *slot, int error)
 static bool
 process(YoloFs *fs, YoloSlot *slot)
 {
-    yolo_slot_process(fs->slots, slot, fs->session);
+    yolo_slot_process(slot, fs->session);
     if (!slot->postponed)
         note_answer(fs, slot);
     return !slot->postponed;
@@ -123,7 +124,14 @@ need_of(YoloDispatch *dispatch, const YoloSlot *slot)
 {
     if (slot->header.opcode != FUSE_READ)
         return YOLO_NEEDS_SOURCE;
-    return yolo_read_need(dispatch->fs, (const struct fuse_read_in *)(slot + 1));
+
+    const struct fuse_read_in *read = yolo_slot_arguments(slot);
+    YoloNeed need = yolo_read_need(dispatch->fs, read);
+    YoloHandle *handle = yolo_table_get(dispatch->fs->handles, read->fh);
+
+    if (need != YOLO_NEEDS_SOURCE && handle && !handle->has_hit)
+        handle->has_hit = true;
+    return need;
 }
 
 static YoloLane *
@@ -136,6 +144,7 @@ lane_for(YoloDispatch *dispatch, const YoloSlot *slot)
     case FUSE_WRITE:
     case FUSE_FSYNC:
     case FUSE_FSYNCDIR:
+    case FUSE_SYNCFS:
     case FUSE_FALLOCATE:
     case FUSE_LSEEK:
     case FUSE_COPY_FILE_RANGE:
@@ -154,7 +163,7 @@ answer_at_once(YoloDispatch *dispatch, YoloSlot *slot)
     if (yolo_layer_refuses(fs, &slot->header))
         yolo_slot_fail(fs->slots, slot, EROFS);
     else if (need_of(dispatch, slot) == YOLO_NEEDS_RAM)
-        yolo_slot_process(fs->slots, slot, fs->session);
+        yolo_slot_process(slot, fs->session);
     else
         return false;
     return true;
@@ -252,22 +261,6 @@ yolo_dispatch_new(YoloFs *fs)
     return dispatch;
 }
 
-static bool
-initialise_session(YoloFs *fs, GError **error)
-{
-    YoloFsState *state = fs->state;
-
-    if (state->init.header.len == 0 &&
-        TEMP_FAILURE_RETRY(read(state->device_fd, state->init.bytes, sizeof state->init)) < 0)
-        return yolo_fail_errno(error, "cannot read /dev/fuse");
-
-    /* The kernel refuses a second answer, and libfuse takes that in its stride. */
-    fuse_session_process_buf(
-        fs->session, &(struct fuse_buf){.size = state->init.header.len, .mem = state->init.bytes});
-    return !fuse_session_exited(fs->session) ||
-           yolo_fail(error, "the kernel's FUSE lacks a feature that yolofs needs");
-}
-
 static void
 replay(YoloDispatch *dispatch, YoloSlot *slot)
 {
@@ -295,7 +288,7 @@ yolo_fs_start(YoloFs *fs, GError **error)
     unsigned count =
         MAX_INLINE + CLAMP(g_get_num_processors(), MIN_FREE_RECEIVERS, MAX_FREE_RECEIVERS);
 
-    if (!initialise_session(fs, error))
+    if (!yolo_session_initialise(fs, error))
         return false;
 
     g_autoptr(GPtrArray) left = yolo_slots_recover(fs->slots);

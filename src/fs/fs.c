@@ -1,16 +1,16 @@
 #include "fs/fs.h"
 
-#include "base/error.h"
+#include "fs/atime.h"
 #include "fs/buffers.h"
 #include "fs/caller.h"
 #include "fs/dispatch.h"
 #include "fs/handles.h"
 #include "fs/layer_nodes.h"
 #include "fs/locks.h"
-#include "fs/operations.h"
 #include "fs/pages.h"
 #include "fs/passthrough.h"
 #include "fs/recorder.h"
+#include "fs/session.h"
 #include "fs/slots.h"
 #include "fs/watch.h"
 
@@ -18,8 +18,7 @@
 
 enum {
     MAX_NODES = 1 << 24,
-    MAX_HANDLES = 1 << 20,
-    MAX_BACKGROUND = 65535
+    MAX_HANDLES = 1 << 20
 };
 
 bool
@@ -30,50 +29,6 @@ yolo_fs_create(YoloFsState *state, GError **error)
            yolo_table_create(&state->handles, "yolofs-handles", sizeof(YoloHandle), MAX_HANDLES,
                              error) &&
            yolo_locks_create(state, error) && yolo_slots_create(state, error);
-}
-
-static void
-op_init(void *fs, struct fuse_conn_info *connection)
-{
-    /*
-     * What is left out matters as much. Without HANDLE_KILLPRIV and
-     * ATOMIC_O_TRUNC, the kernel clears setuid and truncates by setattr. With
-     * AUTO_INVAL_DATA a utime would empty the page cache, and the writeback cache would
-     * acknowledge writes that the source has not seen. Only passthrough takes setuid over.
-     */
-    connection->want =
-        FUSE_CAP_POSIX_ACL | FUSE_CAP_DONT_MASK | FUSE_CAP_POSIX_LOCKS | FUSE_CAP_FLOCK_LOCKS |
-        (connection->capable &
-         (FUSE_CAP_ASYNC_READ | FUSE_CAP_ASYNC_DIO | FUSE_CAP_PARALLEL_DIROPS |
-          FUSE_CAP_READDIRPLUS | FUSE_CAP_READDIRPLUS_AUTO | FUSE_CAP_CACHE_SYMLINKS));
-    yolo_passthrough_negotiate(fs, connection);
-    connection->max_write = YOLO_MAX_TRANSFER;
-
-    /* The kernel holds all reads back, hits too, once this many are outstanding. */
-    connection->max_background = MAX_BACKGROUND;
-    connection->congestion_threshold = MAX_BACKGROUND;
-}
-
-static bool
-open_session(YoloFs *fs, GError **error)
-{
-    struct fuse_lowlevel_ops operations = {.init = op_init};
-    char *words[] = {"yolofs", "-oallow_root"};
-    struct fuse_args arguments = FUSE_ARGS_INIT(fs->state->allow_root ? 2 : 1, words);
-    g_autofree char *device = g_strdup_printf("/dev/fd/%d", fs->state->device_fd);
-
-    yolo_add_attribute_operations(&operations);
-    yolo_add_directory_operations(&operations);
-    yolo_add_lock_operations(&operations);
-    yolo_add_name_operations(&operations);
-    yolo_add_open_operations(&operations);
-    yolo_add_read_operations(&operations);
-    yolo_add_write_operations(&operations);
-    yolo_add_xattr_operations(&operations);
-    fs->session = fuse_session_new(&arguments, &operations, sizeof operations, fs);
-    fuse_opt_free_args(&arguments);
-    return (fs->session && fuse_session_mount(fs->session, device) == 0) ||
-           yolo_fail(error, "libfuse cannot attach to the mount");
 }
 
 YoloFs *
@@ -90,14 +45,16 @@ yolo_fs_attach(YoloFsState *state, YoloServed *served, YoloLayers *layers, YoloD
     fs->privileged = yolo_caller_prepare();
     fs->passthrough = yolo_passthrough_new(state);
     pthread_mutex_init(&fs->closing, NULL);
+    pthread_cond_init(&fs->visited, NULL);
     yolo_descriptors_keep(kept, state->device_fd);
     if (!(fs->slots = yolo_slots_attach(state, kept, error)) ||
         !(fs->nodes = yolo_nodes_attach(state, layers, kept, error)) ||
         !yolo_handles_attach(fs, kept, error) || !(fs->locks = yolo_locks_attach(fs, error)) ||
-        !open_session(fs, error))
+        !yolo_session_open(fs, error))
         return NULL;
     yolo_node_get(fs->nodes, FUSE_ROOT_ID, &root);
     fs->source_device = root.node->device;
+    fs->atime = yolo_atime_new(fs);
     fs->buffers = yolo_buffers_new();
     fs->pages = yolo_pages_new(fs);
     fs->recorders = yolo_recorders_new(state);

@@ -1,6 +1,7 @@
 #include "fs/handles.h"
 
 #include "base/io.h"
+#include "fs/atime.h"
 #include "fs/operations.h"
 #include "fs/pages.h"
 #include "fs/passthrough.h"
@@ -31,6 +32,8 @@ yolo_handles_attach(YoloFs *fs, YoloDescriptors *kept, GError **error)
         handle->node = ref.node;
         handle->pages = (YoloHandlePages){0};
         handle->watch = NULL;
+        handle->visitors = 0;
+        yolo_descriptors_charge(kept, handle->reserved);
         yolo_passthrough_keep(fs, handle);
         for (int kind = 0; kind < YOLO_FD_KINDS; kind++)
             yolo_descriptors_keep(kept, handle->fds[kind]);
@@ -40,11 +43,26 @@ yolo_handles_attach(YoloFs *fs, YoloDescriptors *kept, GError **error)
     return true;
 }
 
+YoloReservation
+yolo_handle_reserve(YoloFs *fs, int flags)
+{
+    /* The node's and a reader. A file can also be locked, and switched to O_DIRECT or from it. */
+    unsigned count = flags & O_DIRECTORY ? 2 : (flags & O_ACCMODE) == O_RDONLY ? 4 : 6;
+
+    return (YoloReservation){fs, yolo_descriptors_reserve(fs->descriptors, count) ? count : 0};
+}
+
+void
+yolo_reservation_end(YoloReservation *reservation)
+{
+    yolo_descriptors_release(reservation->fs->descriptors, reservation->count);
+}
+
 YoloHandle *
-yolo_handle_new(YoloFs *fs, YoloNodeRef *ref, int flags)
+yolo_handle_new(YoloFs *fs, YoloNodeRef *ref, int flags, YoloReservation *reservation)
 {
     const struct fuse_in_header *opener = &yolo_slot_current()->header;
-    YoloHandle *handle = yolo_table_alloc(fs->handles);
+    YoloHandle *handle = reservation->count > 0 ? yolo_table_alloc(fs->handles) : NULL;
 
     if (!handle)
         return NULL;
@@ -57,7 +75,9 @@ yolo_handle_new(YoloFs *fs, YoloNodeRef *ref, int flags)
         .gid = opener->gid,
         .fds = {-1, -1, -1, -1},
         .flock_fd = -1,
+        .reserved = reservation->count,
     };
+    reservation->count = 0;
     handle->node = g_steal_pointer(&ref->node);
     yolo_table_commit(fs->handles, handle);
     yolo_pages_add_handle(fs, handle);
@@ -68,15 +88,18 @@ void
 yolo_handle_close(YoloFs *fs, YoloHandle *handle)
 {
     g_auto(YoloNodeRef) ref = {fs->nodes, handle->node, -1};
+    g_auto(YoloReservation) reservation = {fs, handle->reserved};
     int fds[YOLO_FD_KINDS];
 
     yolo_watch_end(fs, handle);
     yolo_pages_remove_handle(fs, handle);
+    pthread_mutex_lock(&fs->closing);
+    while (handle->visitors > 0)
+        pthread_cond_wait(&fs->visited, &fs->closing);
     for (int kind = 0; kind < YOLO_FD_KINDS; kind++)
         fds[kind] = handle->fds[kind];
 
     /* The record goes first: a successor must not find in it a number that has been reused. */
-    pthread_mutex_lock(&fs->closing);
     yolo_table_release(fs->handles, handle);
     pthread_mutex_unlock(&fs->closing);
     for (int kind = 0; kind < YOLO_FD_KINDS; kind++)
@@ -103,7 +126,7 @@ yolo_node_open_writer(YoloFs *fs, YoloNode *node, int flags)
     if (yolo_node_is_shared(fs, node))
         return -EROFS;
 
-    int fd = yolo_reopen(node->fd, O_WRONLY | flags);
+    int fd = YOLO_AWAIT_DESCRIPTOR(YOLO_WAIT_FOR_EVER, yolo_reopen(node->fd, O_WRONLY | flags));
     if (fd < 0)
         return -errno;
 
@@ -122,26 +145,24 @@ open_fd(YoloFs *fs, const YoloHandle *handle, int kind)
         g_auto(YoloNodeRef) ref = {0};
         int result = yolo_node_get(fs->nodes, handle->node_id, &ref);
 
-        return result < 0 ? result : yolo_result(yolo_reopen(ref.fd, O_RDONLY | flags));
+        if (result < 0)
+            return result;
+        return yolo_result(
+            YOLO_AWAIT_DESCRIPTOR(YOLO_WAIT_FOR_EVER, yolo_reopen(ref.fd, O_RDONLY | flags)));
     }
 
-    /*
-     * Writes go to the kernel's offset, so that a replay lands where the first try did. Only an
-     * append-only file insists on O_APPEND.
-     */
+    /* Each write says whether it appends. Only an append-only file insists on O_APPEND. */
     int fd = yolo_node_open_writer(fs, handle->node, flags);
     if (fd == -EPERM && handle->flags & O_APPEND)
         fd = yolo_node_open_writer(fs, handle->node, flags | O_APPEND);
     return fd;
 }
 
-int
-yolo_handle_fd(YoloFs *fs, YoloHandle *handle, int kind)
+static int
+get_fd(YoloFs *fs, YoloHandle *handle, int kind)
 {
-    if (!handle)
-        return -EBADF;
-
     int32_t fd = handle->fds[kind];
+
     if (fd >= 0)
         return fd;
 
@@ -149,6 +170,28 @@ yolo_handle_fd(YoloFs *fs, YoloHandle *handle, int kind)
     if (opened < 0 || atomic_compare_exchange_strong(&handle->fds[kind], &fd, opened))
         return opened;
     close(opened);
+    return fd;
+}
+
+/* The source refuses O_NOATIME to an ordinary user's daemon for another user's file. */
+static void
+follow_atime(YoloFs *fs, YoloHandle *handle, int kind, int fd)
+{
+    bool off = yolo_atime_is_off(fs, handle->node->type);
+
+    if (handle->noatime[kind] != off && !(handle->flags & O_NOATIME)) {
+        fcntl(fd, F_SETFL, (fcntl(fd, F_GETFL) & ~O_NOATIME) | (off ? O_NOATIME : 0));
+        handle->noatime[kind] = off;
+    }
+}
+
+int
+yolo_handle_fd(YoloFs *fs, YoloHandle *handle, int kind)
+{
+    int fd = handle ? get_fd(fs, handle, kind) : -EBADF;
+
+    if (fd >= 0 && !(kind & YOLO_FD_WRITE))
+        follow_atime(fs, handle, kind, fd);
     return fd;
 }
 
@@ -183,8 +226,14 @@ yolo_handles_open_writers(YoloFs *fs, const YoloNode *node)
 
     pthread_mutex_lock(&fs->closing);
     for (YoloHandle *handle; (handle = yolo_table_next(fs->handles, &cursor));) {
-        if (handle->node == node && yolo_handle_is_writable(handle))
-            yolo_handle_writer(fs, handle);
+        if (handle->node != node || !yolo_handle_is_writable(handle))
+            continue;
+        handle->visitors++;
+        pthread_mutex_unlock(&fs->closing);
+        yolo_handle_writer(fs, handle);
+        pthread_mutex_lock(&fs->closing);
+        handle->visitors--;
+        pthread_cond_broadcast(&fs->visited);
     }
     pthread_mutex_unlock(&fs->closing);
 }

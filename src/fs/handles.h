@@ -9,8 +9,18 @@
 /* Needs the nodes and the slots. */
 bool yolo_handles_attach(YoloFs *fs, YoloDescriptors *kept, GError **error);
 
-/* A handle with no descriptor yet, which takes over `ref`. NULL if there are too many. */
-YoloHandle *yolo_handle_new(YoloFs *fs, YoloNodeRef *ref, int flags);
+/* All the descriptors that a handle can come to need, so that only an open can be refused one. */
+typedef struct {
+    YoloFs *fs;
+    unsigned count; /* 0 if they are not to be had */
+} YoloReservation;
+
+YoloReservation yolo_handle_reserve(YoloFs *fs, int flags);
+void yolo_reservation_end(YoloReservation *reservation);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(YoloReservation, yolo_reservation_end)
+
+/* A handle with no descriptor yet, which takes `ref` and the reservation over; or NULL. */
+YoloHandle *yolo_handle_new(YoloFs *fs, YoloNodeRef *ref, int flags, YoloReservation *reservation);
 void yolo_handle_close(YoloFs *fs, YoloHandle *handle);
 
 YoloHandle *yolo_handle_get(YoloFs *fs, const struct fuse_file_info *info);
@@ -42,8 +52,8 @@ int yolo_handle_reader(YoloFs *fs, YoloHandle *handle);
 int yolo_handle_any_fd(YoloFs *fs, YoloHandle *handle);
 
 /*
- * Whether the node is on a filesystem inside the source that other hosts use too. They would not
- * see locks taken through the mount, so its files cannot be written.
+ * Whether the node is on a filesystem inside the source that other hosts use too. Writing to those
+ * is not supported.
  */
 bool yolo_node_is_shared(const YoloFs *fs, const YoloNode *node);
 

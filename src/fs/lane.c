@@ -24,17 +24,6 @@ struct YoloLane {
     unsigned waiting;
 };
 
-YoloLane *
-yolo_lane_new(const char *name, unsigned max_threads, YoloLaneWork work, void *context)
-{
-    YoloLane *lane = g_new(YoloLane, 1);
-
-    *lane = (YoloLane){.name = name, .max_threads = max_threads, .work = work, .context = context};
-    pthread_mutex_init(&lane->lock, NULL);
-    pthread_cond_init(&lane->pushed, NULL);
-    return lane;
-}
-
 /* NULL tells the thread to end. */
 static void *
 take(YoloLane *lane)
@@ -46,6 +35,8 @@ take(YoloLane *lane)
     while (lane->items.length == 0 &&
            pthread_cond_timedwait(&lane->pushed, &lane->lock, &deadline) != ETIMEDOUT)
         continue;
+    while (lane->items.length == 0 && lane->threads == 1)
+        pthread_cond_wait(&lane->pushed, &lane->lock);
     lane->waiting--;
     if (lane->items.length == 0)
         lane->threads--;
@@ -60,6 +51,20 @@ run(void *data)
     for (void *item; (item = take(lane));)
         lane->work(item, lane->context);
     return NULL;
+}
+
+YoloLane *
+yolo_lane_new(const char *name, unsigned max_threads, YoloLaneWork work, void *context)
+{
+    YoloLane *lane = g_new(YoloLane, 1);
+
+    *lane = (YoloLane){
+        .name = name, .max_threads = max_threads, .work = work, .context = context, .threads = 1};
+    pthread_mutex_init(&lane->lock, NULL);
+    pthread_cond_init(&lane->pushed, NULL);
+    if (!yolo_thread_start(name, run, lane))
+        g_error("a worker cannot run without its %s thread", name);
+    return lane;
 }
 
 void

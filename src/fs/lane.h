@@ -1,4 +1,7 @@
-/* A queue with threads of its own, which come with the work and go when there has been none. */
+/*
+ * A queue with threads of its own, which come with the work and go when there has been none. One
+ * always stays, so the work gets done even when the system allows no new thread.
+ */
 #pragma once
 
 typedef struct YoloLane YoloLane;

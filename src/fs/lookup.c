@@ -9,7 +9,24 @@
 static int
 open_name(int parent_fd, const char *name)
 {
-    return openat(parent_fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    return YOLO_AWAIT_DESCRIPTOR(YOLO_WAIT_A_WHILE,
+                                 openat(parent_fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC));
+}
+
+typedef union {
+    struct file_handle handle;
+    YoloSourceHandle kept;
+} FileHandle;
+
+static YoloSourceHandle
+source_handle_of(int fd)
+{
+    FileHandle taken = {.kept.size = sizeof taken.kept.bytes};
+    int mount;
+
+    if (fd < 0 || name_to_handle_at(fd, "", &taken.handle, &mount, AT_EMPTY_PATH) < 0)
+        return (YoloSourceHandle){0};
+    return taken.kept;
 }
 
 static YoloNodePlace
@@ -85,7 +102,7 @@ place(YoloNodes *nodes, YoloNode *node, YoloNode *parent, const char *name)
         }
     }
     g_strlcpy(node->name, name, sizeof node->name);
-    node->unlinked = false;
+    node->unlinked = !*name;
 }
 
 /* Gets the node for `*fd`, and takes that descriptor if the node has none. */
@@ -112,10 +129,12 @@ count_lookup(const YoloNodeRef *parent, const char *name, YoloNodePlace where,
     if (yolo_fingerprint_of(status).device == nodes->own_device)
         return -ELOOP;
 
+    YoloSourceHandle source_handle = source_handle_of(where.layer ? -1 : *fd);
     yolo_nodes_lock(nodes);
     YoloNode *node = find_node(nodes, status, where);
     if (!node && (node = yolo_table_alloc(nodes->table))) {
         *node = identify(status, where);
+        node->source_handle = source_handle;
         yolo_table_commit(nodes->table, node);
         g_hash_table_add(nodes->by_key, node);
     }
@@ -148,7 +167,7 @@ int
 yolo_nodes_enter(const YoloNodeRef *parent, const char *name, int fd, uint64_t *id,
                  struct statx *status)
 {
-    g_auto(YoloFd) path_fd = yolo_reopen(fd, O_PATH);
+    g_auto(YoloFd) path_fd = YOLO_AWAIT_DESCRIPTOR(YOLO_WAIT_A_WHILE, yolo_reopen(fd, O_PATH));
 
     return enter(parent, name, &path_fd, id, status);
 }
@@ -238,6 +257,30 @@ reopen_one(YoloNodes *nodes, uint64_t id, YoloNodeRef *opened)
     return opened->node ? 0 : -ESTALE;
 }
 
+/* For a file that has moved behind the mount. The kernel allows this only to root. */
+static int
+reopen_moved(YoloNodes *nodes, uint64_t id, YoloNodeRef *ref)
+{
+    g_auto(YoloNodeRef) held = {0};
+    struct statx status;
+
+    if (yolo_node_hold(nodes, id, &held) < 0 || held.node->source_handle.size == 0 ||
+        held.node->mount != nodes->source_mount)
+        return -ESTALE;
+
+    FileHandle wanted = {.kept = held.node->source_handle};
+    g_auto(YoloFd) source = yolo_reopen(yolo_node_peek(nodes, FUSE_ROOT_ID)->fd, O_RDONLY);
+    g_auto(YoloFd) fd = open_by_handle_at(source, &wanted.handle, O_PATH | O_CLOEXEC);
+    if (fd < 0 || yolo_stat(fd, "", &status) < 0)
+        return -ESTALE;
+
+    yolo_nodes_lock(nodes);
+    if (find_node(nodes, &status, inside(held.node)) == held.node)
+        *ref = use_with(nodes, held.node, &fd);
+    yolo_nodes_unlock(nodes);
+    return ref->node ? 0 : -ESTALE;
+}
+
 int
 yolo_node_get(YoloNodes *nodes, uint64_t id, YoloNodeRef *ref)
 {
@@ -248,7 +291,7 @@ yolo_node_get(YoloNodes *nodes, uint64_t id, YoloNodeRef *ref)
         int result = reopen_one(nodes, id, &next);
 
         if (result < 0)
-            return result;
+            return result == -ESTALE ? reopen_moved(nodes, id, ref) : result;
         yolo_node_put(&reached);
         reached = next;
     }

@@ -9,6 +9,9 @@
 enum {
     MAX_IDLE = 4096,
 
+    /* A file handle is a node's id, so it works for as long as that node is kept. */
+    MAX_FORGOTTEN = 4096,
+
     /* An idle descriptor would keep a deleted file's space, and keep a mount in the source busy. */
     IDLE_SECONDS = 2,
 
@@ -83,10 +86,27 @@ close_idle(YoloNodes *nodes, YoloNode *node)
     g_array_append_val(nodes->closing, fd);
 }
 
-void
-yolo_node_collect(YoloNodes *nodes, YoloNode *node)
+static bool
+is_unused(const YoloNode *node)
 {
-    while (node && node->lookups == 0 && node->users == 0 && node->children == 0) {
+    return node->lookups == 0 && node->users == 0;
+}
+
+/* Without a birth time, a later file with the same inode number would be taken for this one. */
+static bool
+is_worth_keeping(const YoloNode *node)
+{
+    return node->birth && !node->superseded && !node->unlinked &&
+           (!node->layer || node->layer == YOLO_WHOLE_SOURCE);
+}
+
+/* One that has children goes with the last of them. */
+static void
+free_unused(YoloNodes *nodes, YoloNode *node)
+{
+    close_idle(nodes, node);
+    while (node && is_unused(node) && node->children == 0 &&
+           node->idle_queue != &nodes->forgotten) {
         YoloNode *parent = yolo_table_get(nodes->table, node->parent);
 
         close_idle(nodes, node);
@@ -97,6 +117,24 @@ yolo_node_collect(YoloNodes *nodes, YoloNode *node)
             parent->children--;
         node = parent;
     }
+}
+
+void
+yolo_node_collect(YoloNodes *nodes, YoloNode *node)
+{
+    if (!is_unused(node))
+        return;
+    if (!is_worth_keeping(node)) {
+        free_unused(nodes, node);
+        return;
+    }
+    close_idle(nodes, node);
+    node->pages = (YoloNodePages){0};
+    node->idle.data = node;
+    node->idle_queue = &nodes->forgotten;
+    g_queue_push_tail_link(&nodes->forgotten, &node->idle);
+    if (nodes->forgotten.length > MAX_FORGOTTEN)
+        free_unused(nodes, g_queue_peek_head(&nodes->forgotten));
 }
 
 YoloNodeRef
@@ -204,6 +242,11 @@ take_over(YoloNodes *nodes, YoloDescriptors *kept)
         if (parent)
             parent->children++;
     }
+    cursor = 0;
+    for (YoloNode *node; (node = yolo_table_next(nodes->table, &cursor));) {
+        if (is_worth_keeping(node) && node->fd < 0)
+            yolo_node_collect(nodes, node);
+    }
 }
 
 YoloNodes *
@@ -216,7 +259,7 @@ yolo_nodes_attach(YoloFsState *state, YoloLayers *layers, YoloDescriptors *kept,
         return NULL;
     nodes->layers = layers;
     nodes->own_device = state->mount_device;
-    nodes->max_idle = MIN(yolo_descriptors_limit() / 16, MAX_IDLE);
+    nodes->max_idle = MIN(yolo_descriptors_limit() / 32, MAX_IDLE);
     nodes->by_key = g_hash_table_new(hash_node, equal_nodes);
     pthread_mutex_init(&nodes->lock, NULL);
     take_over(nodes, kept);
@@ -264,6 +307,14 @@ yolo_node_name(YoloNodes *nodes, const YoloNode *node, uint64_t *parent)
 }
 
 void
+yolo_node_count_lookup(const YoloNodeRef *ref)
+{
+    yolo_nodes_lock(ref->nodes);
+    ref->node->lookups++;
+    yolo_nodes_unlock(ref->nodes);
+}
+
+void
 yolo_nodes_forget(YoloNodes *nodes, uint64_t id, uint64_t lookups)
 {
     yolo_nodes_lock(nodes);
@@ -289,6 +340,8 @@ yolo_nodes_visit(YoloNodes *nodes, void (*visit)(YoloNode *node, void *context),
     for (uint32_t cursor = 0;;) {
         yolo_nodes_lock(nodes);
         YoloNode *node = yolo_table_next(nodes->table, &cursor);
+        while (node && node->idle_queue == &nodes->forgotten)
+            node = yolo_table_next(nodes->table, &cursor);
         g_auto(YoloNodeRef) ref = node ? yolo_node_use(nodes, node) : (YoloNodeRef){0};
         yolo_nodes_unlock(nodes);
 
@@ -301,7 +354,10 @@ yolo_nodes_visit(YoloNodes *nodes, void (*visit)(YoloNode *node, void *context),
 uint32_t
 yolo_nodes_count(YoloNodes *nodes)
 {
-    return yolo_table_count(nodes->table);
+    yolo_nodes_lock(nodes);
+    uint32_t count = yolo_table_count(nodes->table) - nodes->forgotten.length;
+    yolo_nodes_unlock(nodes);
+    return count;
 }
 
 static bool

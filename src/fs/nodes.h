@@ -1,7 +1,11 @@
 /*
  * The files that the kernel knows. Each has an O_PATH descriptor while it is in use and for a
- * while after; beyond that it is found again by its parent and name, and checked to be the same
- * file. So descriptors are bounded, however many nodes there are.
+ * while after; beyond that it is found again by its parent and name, or by the source's file
+ * handle, and checked to be the same file. So descriptors are bounded, however many nodes there
+ * are.
+ *
+ * The nodes that the kernel forgot last are kept too, since a program may have their ids in file
+ * handles.
  *
  * One lock guards every node but its `pages`, and is never held across I/O.
  */
@@ -45,7 +49,8 @@ char *yolo_node_name(YoloNodes *nodes, const YoloNode *node, uint64_t *parent);
 int yolo_nodes_look_up(const YoloNodeRef *parent, const char *name, uint64_t *id,
                        struct statx *status);
 
-/* The same for a file that is already open as `fd`, whatever the name leads to by now. */
+/* The same for a file that is already open as `fd`, whatever the name, which may be "", leads to.
+ */
 int yolo_nodes_enter(const YoloNodeRef *parent, const char *name, int fd, uint64_t *id,
                      struct statx *status);
 
@@ -59,6 +64,7 @@ typedef struct {
 int yolo_nodes_enter_unopened(const YoloNodeRef *parent, const char *name,
                               const YoloNodePlace *where, const struct statx *status, uint64_t *id);
 
+void yolo_node_count_lookup(const YoloNodeRef *ref);
 void yolo_nodes_forget(YoloNodes *nodes, uint64_t id, uint64_t lookups);
 
 /* Gets the node of `name` if the kernel knows it, and notes that it is there. Counts no lookup. */

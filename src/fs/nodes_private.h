@@ -26,6 +26,7 @@ struct YoloNodes {
     pthread_mutex_t lock;
     GHashTable *by_key;
     GQueue idle[YOLO_IDLE_KINDS]; /* nodes with a descriptor and no user, the oldest first */
+    GQueue forgotten;             /* nodes that are kept only for open_by_handle_at(), likewise */
     GArray *closing;              /* descriptors to be closed as soon as the lock is let go */
 };
 
@@ -36,5 +37,5 @@ void yolo_nodes_unlock(YoloNodes *nodes);
 
 YoloNodeRef yolo_node_use(YoloNodes *nodes, YoloNode *node);
 
-/* Frees the node if nothing refers to it, and then its parents likewise. */
+/* Forgets or frees the node if nothing refers to it, and then its parents likewise. */
 void yolo_node_collect(YoloNodes *nodes, YoloNode *node);

@@ -2,12 +2,14 @@
 #include "fs/operations.h"
 
 #include "base/io.h"
+#include "fs/atime.h"
 #include "fs/caller.h"
 #include "fs/handles.h"
 #include "fs/layer_nodes.h"
 #include "fs/pages.h"
 #include "fs/passthrough.h"
 #include "fs/slots.h"
+#include "fs/syncfs.h"
 
 #include <sys/statvfs.h>
 #include <sys/sysmacros.h>
@@ -74,11 +76,27 @@ yolo_known_attributes(YoloFs *fs, const struct statx *status)
     };
 }
 
+/* The kernel asks with STATX when it wants the birth time. */
 static void
-reply_for_node(fuse_req_t req, const YoloNode *node, struct stat attributes)
+reply_for_node(fuse_req_t req, const YoloNode *node, const struct statx *status,
+               struct stat attributes)
 {
     attributes.st_ino = yolo_inode_number(yolo_fs_of(req), node, node->inode);
-    fuse_reply_attr(req, &attributes, yolo_node_timeout(node));
+    if (yolo_slot_current()->header.opcode != YOLO_FUSE_STATX) {
+        fuse_reply_attr(req, &attributes, yolo_node_timeout(node));
+        return;
+    }
+
+    /* This is fuse_statx_out, whose fuse_statx is laid out as the system call's. */
+    struct {
+        uint64_t valid_seconds;
+        uint64_t unused[3];
+        struct statx status;
+    } reply = {.valid_seconds = (uint64_t)yolo_node_timeout(node), .status = *status};
+
+    reply.status.stx_mask = STATX_BASIC_STATS | (status->stx_mask & STATX_BTIME);
+    reply.status.stx_ino = attributes.st_ino;
+    fuse_reply_buf(req, (const char *)&reply, sizeof reply);
 }
 
 /* Replies with the node's attributes, unless `result` is an error. */
@@ -92,7 +110,7 @@ reply_attributes(fuse_req_t req, int result, const YoloNodeRef *ref)
         return;
     }
 
-    reply_for_node(req, ref->node, yolo_attributes(yolo_fs_of(req), &status));
+    reply_for_node(req, ref->node, &status, yolo_attributes(yolo_fs_of(req), &status));
 }
 
 static void
@@ -103,7 +121,7 @@ op_getattr(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info G_GNUC_UNU
     g_auto(YoloNodeRef) ref = {0};
 
     if (yolo_layer_count(fs, id, entry)) {
-        reply_for_node(req, yolo_node_peek(fs->nodes, id),
+        reply_for_node(req, yolo_node_peek(fs->nodes, id), &entry->status,
                        yolo_known_attributes(fs, &entry->status));
         return;
     }
@@ -162,16 +180,27 @@ needs_bare_chown(YoloFs *fs, const YoloNodeRef *ref, int which)
     return status.st_mode & (S_ISUID | S_ISGID) ? yolo_passthrough_is_on(fs) : which == 0;
 }
 
-/* Such a kernel does not check who asks. If nobody can be writing, it is a stranger's chown. */
-static bool
-is_strangers_chown(fuse_req_t req, const YoloNodeRef *ref)
+/*
+ * The kernel does not check who asks with nothing to set, and does not say whether that is for a
+ * chown or a write. Returns -EPERM, or whether to go on and clear the setuid and setgid bits.
+ */
+static int
+judge_empty_request(fuse_req_t req, const YoloNodeRef *ref)
 {
+    YoloFs *fs = yolo_fs_of(req);
     uid_t caller = fuse_req_ctx(req)->uid;
     struct stat status;
 
-    return yolo_passthrough_is_on(yolo_fs_of(req)) && ref->node->type != S_IFDIR && caller != 0 &&
-           fstat(ref->fd, &status) == 0 && status.st_mode & (S_ISUID | S_ISGID) &&
-           caller != status.st_uid && !yolo_pages_has_writers(yolo_fs_of(req), ref->node);
+    if (ref->node->type == S_IFDIR || fstat(ref->fd, &status) < 0 ||
+        !(status.st_mode & (S_ISUID | S_ISGID)))
+        return true;
+    if (yolo_pages_has_writers(fs, ref->node) && !yolo_caller_is_in_bare_chown(req))
+        return !yolo_caller_keeps_setuid(req);
+
+    /* A chown that would change the mode is for the owner alone. */
+    bool harmless =
+        !(status.st_mode & (S_ISUID | S_IXGRP)) && yolo_caller_is_in_group(req, status.st_gid);
+    return caller == 0 || caller == status.st_uid || harmless ? true : -EPERM;
 }
 
 static int
@@ -203,10 +232,11 @@ set_attributes(fuse_req_t req, const YoloNodeRef *ref, const struct stat *wanted
                const struct fuse_file_info *info)
 {
     YoloFs *fs = yolo_fs_of(req);
+    int verdict = which == 0 ? judge_empty_request(req, ref) : true;
     int result = 0;
 
-    if (which == 0 && is_strangers_chown(req, ref))
-        return -EPERM;
+    if (verdict <= 0)
+        return verdict;
 
     /* Before a write, the kernel asks for privileges to be dropped with nothing to set. */
     if (ref->node->type != S_IFDIR && !(which & FUSE_SET_ATTR_MODE) &&
@@ -248,7 +278,11 @@ op_readlink(fuse_req_t req, fuse_ino_t id)
     g_auto(YoloNodeRef) ref = {0};
     char target[PATH_MAX + 1];
     int result = yolo_node_get(fs->nodes, id, &ref);
-    if (result < 0 || (result = yolo_result((int)readlinkat(ref.fd, "", target, PATH_MAX))) < 0) {
+    g_auto(YoloFd) shielded = result < 0 ? -1 : yolo_atime_shield(fs, ref.fd, O_PATH);
+    if (result == 0)
+        result =
+            yolo_result((int)readlinkat(shielded >= 0 ? shielded : ref.fd, "", target, PATH_MAX));
+    if (result < 0) {
         fuse_reply_err(req, -result);
         return;
     }
@@ -263,6 +297,11 @@ op_statfs(fuse_req_t req, fuse_ino_t id)
     const YoloNode *node = yolo_node_peek(nodes, id);
     g_auto(YoloNodeRef) ref = {0};
     struct statvfs status;
+
+    if (yolo_slot_current()->header.opcode == FUSE_SYNCFS) {
+        fuse_reply_err(req, -yolo_syncfs(yolo_fs_of(req)));
+        return;
+    }
 
     /* A layer's node may never have been opened, and the root always is. */
     bool as_root = node && node->layer &&

@@ -25,8 +25,8 @@ yolo_finish_entry(YoloFs *fs, struct fuse_entry_param *entry)
     if (node->type != S_IFDIR && entry->attr.st_nlink > 1)
         entry->entry_timeout = 0;
 
-    /* An overlay keeps node ids on its disk, and would take another mount's for this one's. */
-    if (node->layer)
+    /* File handles and overlays keep node ids, and would take another mount's for this one's. */
+    if (entry->ino != FUSE_ROOT_ID)
         entry->generation = (uint32_t)fs->state->nonce;
 }
 
@@ -60,13 +60,48 @@ reply_entry(fuse_req_t req, int result, const YoloNodeRef *parent, const char *n
         fuse_reply_err(req, -result);
 }
 
+/*
+ * The kernel looks "." and ".." up only to open a file handle, whose node it may have forgotten.
+ * The parent is the one that was last seen, so that no handle leads out of the source.
+ */
+static int
+look_up_dots(YoloFs *fs, uint64_t id, bool parent, struct fuse_entry_param *entry)
+{
+    g_auto(YoloNodeRef) held = {0};
+    g_auto(YoloNodeRef) ref = {0};
+    struct statx status;
+
+    if (yolo_node_hold(fs->nodes, id, &held) < 0 || yolo_node_is_gated(fs, held.node))
+        return -ESTALE;
+    if (parent)
+        g_free(yolo_node_name(fs->nodes, held.node, &id));
+
+    int result = yolo_node_get(fs->nodes, id, &ref);
+    if (result < 0 || (result = yolo_stat(ref.fd, "", &status)) < 0)
+        return result;
+    yolo_node_count_lookup(&ref);
+    entry->ino = id;
+    entry->attr = yolo_attributes(fs, &status);
+    yolo_finish_entry(fs, entry);
+    return 0;
+}
+
 static void
 op_lookup(fuse_req_t req, fuse_ino_t parent_id, const char *name)
 {
     g_auto(YoloNodeRef) parent = {0};
 
-    if (!yolo_layer_answer_lookup(req, parent_id, name))
+    if (g_str_equal(name, ".") || g_str_equal(name, "..")) {
+        struct fuse_entry_param entry = {0};
+        int result = look_up_dots(yolo_fs_of(req), parent_id, name[1] == '.', &entry);
+
+        if (result < 0)
+            fuse_reply_err(req, -result);
+        else
+            fuse_reply_entry(req, &entry);
+    } else if (!yolo_layer_answer_lookup(req, parent_id, name)) {
         reply_entry(req, yolo_node_get(yolo_fs_of(req)->nodes, parent_id, &parent), &parent, name);
+    }
 }
 
 /* libfuse turns a batch of forgets into single ones. */

@@ -9,7 +9,11 @@
 #include "fs/open_route.h"
 #include "fs/passthrough.h"
 #include "fs/postponed.h"
+#include "fs/session.h"
+#include "fs/slots.h"
+#include "fs/syncfs.h"
 
+#include <sys/mman.h>
 #include <unistd.h>
 
 /*
@@ -85,7 +89,8 @@ close_handle(fuse_req_t req, YoloHandle *handle)
 
 /* `*creator` is the descriptor that has just created the file, or -1. */
 static int
-open_node(fuse_req_t req, uint64_t id, int *creator, struct fuse_file_info *info)
+open_node(fuse_req_t req, uint64_t id, int *creator, YoloReservation *reservation,
+          struct fuse_file_info *info)
 {
     YoloFs *fs = yolo_fs_of(req);
     g_autoptr(YoloEntry) entry = yolo_layer_entry(fs, id);
@@ -96,9 +101,9 @@ open_node(fuse_req_t req, uint64_t id, int *creator, struct fuse_file_info *info
     if (result < 0)
         return result;
 
-    YoloHandle *handle = yolo_handle_new(fs, &ref, info->flags);
+    YoloHandle *handle = yolo_handle_new(fs, &ref, info->flags, reservation);
     if (!handle)
-        return -ENFILE;
+        return -EMFILE;
     if (status.stx_mask & STATX_DIOALIGN)
         handle->direct_alignment = status.stx_dio_offset_align;
     if (*creator >= 0)
@@ -106,10 +111,21 @@ open_node(fuse_req_t req, uint64_t id, int *creator, struct fuse_file_info *info
     result = entry ? 0 : open_source(fs, handle, &status);
     if (result >= 0)
         result = yolo_open_route(req, handle, &status, info);
+    if (result >= 0)
+        result = yolo_syncfs_at_open(fs, handle, info->flags);
     if (result < 0) {
         close_handle(req, handle);
         return result;
     }
+
+    /*
+     * Through its cache, the kernel splits a write where it crosses a page, and keeps the data at
+     * the end of the file as it last saw that. An append needs neither to happen.
+     */
+    handle->uncached = !handle->backing && yolo_handle_is_writable(handle) &&
+                       info->flags & O_APPEND &&
+                       ((info->flags & O_ACCMODE) == O_WRONLY || yolo_session_maps_direct_io(fs));
+    info->direct_io |= handle->uncached;
 
     /* Any close frees a process's locks. An overlay keeps those on its layers' files to itself. */
     info->noflush = yolo_node_is_gated(fs, handle->node);
@@ -120,8 +136,9 @@ open_node(fuse_req_t req, uint64_t id, int *creator, struct fuse_file_info *info
 static void
 op_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)
 {
+    g_auto(YoloReservation) reservation = yolo_handle_reserve(yolo_fs_of(req), info->flags);
     int no_creator = -1;
-    int result = open_node(req, id, &no_creator, info);
+    int result = open_node(req, id, &no_creator, &reservation, info);
 
     if (result < 0)
         fuse_reply_err(req, -result);
@@ -129,6 +146,7 @@ op_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)
         fuse_reply_open(req, info);
 }
 
+/* Without a name, it is a file of O_TMPFILE. */
 static int
 create_file(fuse_req_t req, const YoloNodeRef *parent, const char *name, mode_t mode, int flags)
 {
@@ -136,8 +154,11 @@ create_file(fuse_req_t req, const YoloNodeRef *parent, const char *name, mode_t 
     int access = (flags & O_ACCMODE) == O_RDONLY ? O_RDONLY : O_RDWR;
 
     /* Always O_EXCL: the kernel has checked the right to create, not to open what may be there. */
-    return yolo_result(
-        openat(parent->fd, name, access | (flags & O_DIRECT) | O_CREAT | O_EXCL | O_CLOEXEC, mode));
+    int how = *name ? O_CREAT | O_EXCL : O_TMPFILE | (flags & O_EXCL);
+
+    return yolo_result(YOLO_AWAIT_DESCRIPTOR(
+        YOLO_WAIT_A_WHILE, openat(parent->fd, *name ? name : ".",
+                                  access | how | (flags & O_DIRECT) | O_CLOEXEC, mode)));
 }
 
 static int
@@ -151,8 +172,13 @@ create(fuse_req_t req, uint64_t parent_id, const char *name, mode_t mode,
 
     if (result < 0)
         return result;
-    if (yolo_node_is_shared(fs, parent.node))
+    if (parent.node->layer || yolo_node_is_shared(fs, parent.node))
         return -EROFS;
+
+    /* First, since an open that is refused must leave no file behind. */
+    g_auto(YoloReservation) reservation = yolo_handle_reserve(fs, info->flags & O_ACCMODE);
+    if (reservation.count == 0)
+        return -EMFILE;
 
     /* The first run's descriptor is lost, and with it rights that this mode does not give. */
     if (!fs->privileged && ~mode & (S_IRUSR | S_IWUSR) &&
@@ -172,7 +198,9 @@ create(fuse_req_t req, uint64_t parent_id, const char *name, mode_t mode,
         return result;
 
     entry->attr = yolo_attributes(fs, &status);
-    result = S_ISREG(status.stx_mode) ? open_node(req, entry->ino, &fd, info) : -ESTALE;
+    yolo_finish_entry(fs, entry);
+    result =
+        S_ISREG(status.stx_mode) ? open_node(req, entry->ino, &fd, &reservation, info) : -ESTALE;
     if (result < 0)
         yolo_nodes_forget(fs->nodes, entry->ino, 1);
     return result;
@@ -183,7 +211,8 @@ op_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode,
           struct fuse_file_info *info)
 {
     struct fuse_entry_param entry = {0};
-    int result = create(req, parent, name, mode, &entry, info);
+    bool named = yolo_slot_current()->header.opcode == FUSE_CREATE;
+    int result = create(req, parent, named ? name : "", mode, &entry, info);
 
     if (result < 0)
         fuse_reply_err(req, -result);
@@ -207,16 +236,31 @@ op_flush(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED, struct fuse_file_info *inf
     fuse_reply_err(req, -result);
 }
 
+/* A hit must not wait for the source's journal, and nobody waits for a release. */
+static void
+update_atime(YoloFs *fs, YoloHandle *handle)
+{
+    if (!handle->has_hit || handle->node->layer)
+        return;
+
+    /* Making a mapping counts as an access, and reads nothing. */
+    void *mapping = mmap(NULL, 1, PROT_NONE, MAP_PRIVATE, yolo_handle_reader(fs, handle), 0);
+    if (mapping != MAP_FAILED)
+        munmap(mapping, 1);
+}
+
 static void
 op_release(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED, struct fuse_file_info *info)
 {
     YoloFs *fs = yolo_fs_of(req);
     YoloHandle *handle = yolo_handle_get(fs, info);
 
-    if (handle && yolo_locks_release(fs, handle))
-        yolo_postponed_wake(fs->postponed);
-    if (handle)
+    if (handle) {
+        if (yolo_locks_release(fs, handle))
+            yolo_postponed_wake(fs->postponed);
+        update_atime(fs, handle);
         close_handle(req, handle);
+    }
     fuse_reply_err(req, 0);
 }
 

@@ -1,6 +1,7 @@
 /* Changing a file's data, and making it durable. */
 #include "fs/operations.h"
 
+#include "fs/append.h"
 #include "fs/caller.h"
 #include "fs/handles.h"
 #include "fs/slots.h"
@@ -32,42 +33,77 @@ unprivileged(fuse_req_t req, int fd)
 }
 
 static ssize_t
-write_data(fuse_req_t req, const char *data, size_t size, off_t offset,
-           const struct fuse_file_info *info)
+write_at(int fd, const char *data, size_t size, off_t offset, int flags, bool mapped)
 {
-    YoloFs *fs = yolo_fs_of(req);
-    YoloHandle *handle = yolo_handle_get(fs, info);
-    int fd =
-        unprivileged(req, yolo_handle_fd(fs, handle, YOLO_FD_WRITE | yolo_fd_kind(info->flags)));
-    int sync = 0;
-
-    if (fd < 0)
-        return fd;
-
-    /* The kernel follows a synchronous write with an fsync, unless the write is direct. */
-    if ((info->flags & O_DIRECT || handle->backing) && info->flags & O_DSYNC)
-        sync = (info->flags & O_SYNC) == O_SYNC ? RWF_SYNC : RWF_DSYNC;
-
-    g_auto(YoloCaller) caller =
-        info->writepage ? yolo_caller_become_opener(fs, handle) : yolo_caller_become(req);
     size_t done = 0;
+
     while (done < size) {
         struct iovec rest = {(char *)data + done, size - done};
-        ssize_t count = TEMP_FAILURE_RETRY(pwritev2(fd, &rest, 1, offset + (off_t)done, sync));
+        ssize_t count = TEMP_FAILURE_RETRY(pwritev2(fd, &rest, 1, offset + (off_t)done, flags));
 
         /* The kernel would take a short write of mapped pages for a whole one. */
         if (count <= 0)
-            return done > 0 && !info->writepage ? (ssize_t)done : count < 0 ? -errno : -EIO;
+            return done > 0 && !mapped ? (ssize_t)done : count < 0 ? -errno : -EIO;
         done += (size_t)count;
     }
     return (ssize_t)done;
 }
 
+/* `*start` is the kernel's offset, and becomes the one that an append has found. */
+static ssize_t
+write_data(fuse_req_t req, YoloHandle *handle, const char *data, size_t size, off_t *start,
+           const struct fuse_file_info *info)
+{
+    YoloFs *fs = yolo_fs_of(req);
+    int fd =
+        unprivileged(req, yolo_handle_fd(fs, handle, YOLO_FD_WRITE | yolo_fd_kind(info->flags)));
+    bool appending = info->flags & O_APPEND && !info->writepage;
+    int sync = 0;
+
+    if (fd < 0)
+        return fd;
+    if (appending && yolo_append_is_early(fs, fd, *start))
+        return -EINPROGRESS;
+
+    /* The kernel does not know that a file is append-only, and the source would append this. */
+    if (!appending && handle->flags & O_APPEND && fcntl(fd, F_GETFL) & O_APPEND)
+        return -EPERM;
+
+    /* The kernel follows a synchronous write with an fsync, unless the write is direct. */
+    if ((info->flags & O_DIRECT || handle->backing || handle->uncached) && info->flags & O_DSYNC)
+        sync = (info->flags & O_SYNC) == O_SYNC ? RWF_SYNC : RWF_DSYNC;
+
+    g_auto(YoloCaller) caller =
+        info->writepage ? yolo_caller_become_opener(fs, handle) : yolo_caller_become(req);
+    return appending ? yolo_append(fs, handle, fd, data, size, sync, start)
+                     : write_at(fd, data, size, *start, sync, info->writepage);
+}
+
 static void
-op_write(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED, const char *data, size_t size, off_t offset,
+op_write(fuse_req_t req, fuse_ino_t id, const char *data, size_t size, off_t offset,
          struct fuse_file_info *info)
 {
-    reply_count(req, write_data(req, data, size, offset, info));
+    YoloFs *fs = yolo_fs_of(req);
+    YoloHandle *handle = yolo_handle_get(fs, info);
+    off_t start = offset;
+    ssize_t count = write_data(req, handle, data, size, &start, info);
+
+    if (count == -EINPROGRESS) {
+        yolo_slot_postpone(req);
+        return;
+    }
+
+    /* Not every kernel drops its cached pages at a write that bypasses them. */
+    bool bypassed = count > 0 && handle->uncached && !info->writepage;
+    if (bypassed)
+        fuse_lowlevel_notify_inval_inode(fs->session, id, MIN(start, offset),
+                                         start == offset ? count : 0);
+    reply_count(req, count);
+
+    /* The kernel has cached the data at the wrong place, and holds a page's lock until the reply.
+     */
+    if (count > 0 && !bypassed && start != offset)
+        fuse_lowlevel_notify_inval_inode(fs->session, id, MIN(start, offset), 0);
 }
 
 static int

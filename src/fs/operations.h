@@ -10,6 +10,7 @@
 
 void yolo_add_attribute_operations(struct fuse_lowlevel_ops *operations);
 void yolo_add_directory_operations(struct fuse_lowlevel_ops *operations);
+void yolo_add_ioctl_operations(struct fuse_lowlevel_ops *operations);
 void yolo_add_lock_operations(struct fuse_lowlevel_ops *operations);
 void yolo_add_name_operations(struct fuse_lowlevel_ops *operations);
 void yolo_add_open_operations(struct fuse_lowlevel_ops *operations);

@@ -6,6 +6,7 @@
 #include <fuse_lowlevel.h>
 #include <pthread.h>
 
+typedef struct YoloAtime YoloAtime;
 typedef struct YoloBuffers YoloBuffers;
 typedef struct YoloLocks YoloLocks;
 typedef struct YoloNodes YoloNodes;
@@ -30,8 +31,10 @@ struct YoloFs {
     YoloNodes *nodes;
     YoloTable *handles;
     pthread_mutex_t closing; /* keeps handles from closing under one who walks them */
+    pthread_cond_t visited;
     YoloLocks *locks;
     YoloOrder *order;
+    YoloAtime *atime;
     YoloBuffers *buffers;
     YoloPages *pages;
     YoloPassthrough *passthrough;

@@ -175,23 +175,37 @@ yolo_slot_park(YoloSlots *slots, YoloSlot *slot)
     return parked;
 }
 
-void
-yolo_slot_process(YoloSlots *slots, YoloSlot *slot, struct fuse_session *session)
+/* The request that libfuse is shown in place of one that not every libfuse knows. */
+static uint32_t
+older_opcode(uint32_t opcode)
 {
-    struct fuse_buf buffer = {.size = slot->header.len, .mem = &slot->header};
+    switch (opcode) {
+    case FUSE_SYNCFS:
+        return FUSE_STATFS;
+    case FUSE_TMPFILE:
+        return FUSE_CREATE;
+    case YOLO_FUSE_STATX:
+        return FUSE_GETATTR;
+    default:
+        return opcode;
+    }
+}
 
+void
+yolo_slot_process(YoloSlot *slot, struct fuse_session *session)
+{
+    uint32_t opcode = older_opcode(slot->header.opcode);
+    g_autofree struct fuse_in_header *copy =
+        opcode != slot->header.opcode ? g_memdup2(&slot->header, slot->header.len) : NULL;
+    struct fuse_buf buffer = {.size = slot->header.len, .mem = copy ? copy : &slot->header};
+
+    if (copy)
+        copy->opcode = opcode;
     slot->holder = yolo_thread_self();
     slot->postponed = false;
     current = slot;
     fuse_session_process_buf(session, &buffer);
     current = NULL;
-
-    /*
-     * A libfuse 3.18 that was built without statx() never answers FUSE_STATX. Every answer has been
-     * given by now, and the kernel refuses a second, so any request as new as that gets one here.
-     */
-    if (slot->header.opcode > FUSE_SYNCFS)
-        yolo_slot_fail(slots, slot, ENOSYS);
 }
 
 void

@@ -25,8 +25,13 @@ int yolo_slot_receive(YoloSlots *slots, YoloSlot *slot);
 /* Moves a request that has not begun to a slot of its own. NULL if there is none. */
 YoloSlot *yolo_slot_park(YoloSlots *slots, YoloSlot *slot);
 
-/* Has libfuse handle the request in this thread. */
-void yolo_slot_process(YoloSlots *slots, YoloSlot *slot, struct fuse_session *session);
+#define YOLO_FUSE_STATX 52
+
+/*
+ * Has libfuse handle the request in this thread. SYNCFS, TMPFILE and STATX come to the operations
+ * statfs, create and getattr, whose arguments they begin with. Those tell by the slot's opcode.
+ */
+void yolo_slot_process(YoloSlot *slot, struct fuse_session *session);
 
 /* Answers the request with an error, in place of handling it. */
 void yolo_slot_fail(YoloSlots *slots, const YoloSlot *slot, int error);

@@ -50,7 +50,14 @@ typedef struct {
 /* Added to the alias of a layer whose overlay has no xino: see yolo_inode_number(). */
 #define YOLO_ALIAS_SMALL_NUMBERS (1u << 31)
 
-/* A source file that the kernel knows. Its id is its FUSE node id. */
+/* A file_handle of the source, by which root finds a file that has moved. `size` is 0 for none. */
+typedef struct {
+    uint32_t size;
+    int32_t type;
+    uint8_t bytes[24];
+} YoloSourceHandle;
+
+/* A source file that the kernel knows, or knew lately. Its id is its FUSE node id. */
 typedef struct {
     uint64_t mount; /* these five are its key */
     uint64_t device;
@@ -67,6 +74,7 @@ typedef struct {
     char name[NAME_MAX + 1];
     bool superseded; /* its inode number has passed to another file */
     bool unlinked;   /* through the mount, so it may have no name to be reopened by */
+    YoloSourceHandle source_handle;
     _Atomic YoloThreadId pusher;
     YoloNodePages pages;
 
@@ -79,7 +87,7 @@ typedef struct {
     GSList *lock_owners;        /* these two are guarded as locks.h says */
     bool locking;
     GQueue *idle_queue;
-    GList idle;
+    GList idle; /* in `idle_queue`, or with no descriptor among the forgotten */
     int64_t idle_since;
 } YoloNode;
 
@@ -98,6 +106,16 @@ typedef enum {
     YOLO_ROUTE_PAST,   /* to the source */
 } YoloRoute;
 
+/* The source's offset after a directory's entry of this number: see op_directories.c. */
+typedef struct {
+    int64_t number;
+    int64_t offset;
+} YoloListPlace;
+
+enum {
+    YOLO_PLACES = 32
+};
+
 typedef struct YoloWatch YoloWatch;
 
 /* An open file or directory. Its id is its FUSE file handle. */
@@ -112,10 +130,16 @@ typedef struct {
     _Atomic int32_t fds[YOLO_FD_KINDS]; /* each is -1 until it is needed */
     _Atomic int32_t flock_fd;           /* the one of those that flock() was called on, or -1 */
     uint32_t reserved;                  /* descriptors of the budget */
+    bool uncached;                      /* it was opened with direct_io, for its appends */
+    atomic_bool noatime[YOLO_FD_WRITE]; /* for each reader: the mount's options gave it O_NOATIME */
+    atomic_bool has_hit; /* a read was answered without the source, and so left its atime */
+    bool numbered;       /* its offsets are entries' numbers, for a 32-bit program */
+    YoloListPlace places[YOLO_PLACES]; /* the last ones listed, as a ring */
 
     /* Each worker builds the rest for itself. */
     YoloNode *node;
     YoloWatch *_Atomic watch;
+    uint32_t visitors; /* that keep it from closing; guarded by `closing` */
     YoloHandlePages pages;
 
     /* Handed over too, but only on a mount with `passthrough`. */

@@ -3,7 +3,7 @@
  *
  * Making a directory named "poison" aborts, every time. And while the file that $CRASH_TRIGGER
  * names exists, the next change to the source removes that file and kills the worker: after the
- * change has taken effect, and before its reply.
+ * change has taken effect, and before its reply. With $CRASH_HALFWAY, only half of a write does.
  */
 #include <fcntl.h>
 #include <signal.h>
@@ -98,6 +98,11 @@ removexattr(const char *path, const char *name)
 ssize_t
 pwritev2(int fd, const struct iovec *parts, int count, off_t offset, int flags)
 {
+    const char *trigger = getenv("CRASH_TRIGGER");
+    struct iovec half = {parts->iov_base, parts->iov_len / 2};
+
+    if (getenv("CRASH_HALFWAY") && trigger && access(trigger, F_OK) == 0)
+        parts = &half;
     return changed(syscall(SYS_pwritev2, fd, parts, count, offset, 0L, flags));
 }
 
