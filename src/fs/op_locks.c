@@ -4,24 +4,9 @@
 #include "fs/handles.h"
 #include "fs/locks.h"
 #include "fs/order.h"
-#include "fs/pages.h"
 #include "fs/postponed.h"
+#include "fs/revalidate.h"
 #include "fs/slots.h"
-
-/* A lock's former holder may have written on the source's path. */
-static void
-revalidate(YoloFs *fs, YoloHandle *handle)
-{
-    YoloFingerprint seen;
-
-    if (handle->node->layer || !yolo_fingerprint_take(handle->node->fd, &seen))
-        return;
-    yolo_served_check(fs->served, &seen);
-
-    g_autoptr(YoloMap) map = yolo_fs_map(fs, handle->node);
-    if (!map)
-        yolo_pages_drop(fs, handle->node);
-}
 
 /* Whether a file that was closed before this request may still have its locks. */
 static bool
@@ -76,8 +61,10 @@ set_lock(fuse_req_t req, const struct fuse_file_info *info)
 
     /* Short of an unlock, a downgrade frees a lock too, and so does a failed flock(). */
     yolo_postponed_wake(fs->postponed);
+
+    /* The lock's former holder may have written on the source's path. */
     if (result == 0 && request->lk.type != F_UNLCK)
-        revalidate(fs, yolo_handle_get(fs, info));
+        yolo_revalidate(fs, yolo_handle_get(fs, info));
     if (result == -EINPROGRESS)
         yolo_slot_postpone(req);
     else

@@ -176,6 +176,8 @@ def test_a_lock_shows_what_its_former_holder_wrote_on_the_other_path(mounts, bas
         for number in range(20):
             os.pread(fd, BLOCK, 0)
             write_at(base, 0, bytes([number]))
+            if bound and number == 0:
+                mount.load()
             lock(fd, "ofd", READ)
             assert os.pread(fd, 1, 0) == bytes([number])
             lock(fd, "ofd", UNLOCK)
