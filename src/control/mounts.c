@@ -21,6 +21,21 @@ yolo_device_at(const char *path, uint64_t *device, bool *is_root)
     return true;
 }
 
+char *
+yolo_resolve_new(const char *path)
+{
+    g_autofree char *head = g_strdup(path);
+    char *resolved;
+
+    while (!(resolved = yolo_resolve(*head ? head : *path == '/' ? "/" : ".")) && *head)
+        *(strrchr(head, '/') ? strrchr(head, '/') : head) = '\0';
+
+    const char *rest = path + strlen(head);
+    char *whole = g_canonicalize_filename(rest + strspn(rest, "/"), resolved ? resolved : "/");
+    g_free(resolved);
+    return whole;
+}
+
 static void
 entry_free(YoloMountEntry *entry)
 {

@@ -40,5 +40,8 @@ bool yolo_mount_of(const YoloMountEntry *entry, YoloMount *mount);
 /* The device number of what is at `path`, and whether it is a mount's root. Sets errno. */
 bool yolo_device_at(const char *path, uint64_t *device, bool *is_root);
 
+/* Like yolo_resolve(), for as much of the path as exists. */
+char *yolo_resolve_new(const char *path);
+
 /* The yolofs mount whose mountpoint is `path`. */
 bool yolo_mount_find(const char *path, YoloMount *mount, GError **error);

@@ -60,22 +60,6 @@ clear_mountpoint(const char *path, GError **error)
     return true;
 }
 
-/* Resolves as much of the path as exists. */
-static char *
-resolve_new(const char *path)
-{
-    g_autofree char *head = g_strdup(path);
-    char *resolved;
-
-    while (!(resolved = yolo_resolve(*head ? head : *path == '/' ? "/" : ".")) && *head)
-        *(strrchr(head, '/') ? strrchr(head, '/') : head) = '\0';
-
-    const char *rest = path + strlen(head);
-    char *whole = g_canonicalize_filename(rest + strspn(rest, "/"), resolved ? resolved : "/");
-    g_free(resolved);
-    return whole;
-}
-
 static char *
 default_store(const char *source)
 {
@@ -110,7 +94,7 @@ find_paths(YoloState *state, const YoloOptions *options, GError **error)
         return yolo_fail(error, "the mountpoint %s is not a directory; give one", mountpoint);
 
     g_autofree char *given = options->store ? g_strdup(options->store) : default_store(source);
-    g_autofree char *store = resolve_new(given);
+    g_autofree char *store = yolo_resolve_new(given);
     if (strlen(store) >= sizeof state->cache.store)
         return yolo_fail(error, "the store's path is too long; give a shorter one");
     g_strlcpy(state->cache.source, source, sizeof state->cache.source);

@@ -5,26 +5,11 @@
 
 #include <unistd.h>
 
-/* As much of the path as exists is resolved, since an engine makes its directories late. */
-static char *
-resolve(const char *path)
-{
-    char *resolved = yolo_resolve(path);
-    g_autofree char *parent = g_path_get_dirname(path);
-
-    if (resolved || g_str_equal(parent, path))
-        return resolved ? resolved : g_strdup(path);
-
-    g_autofree char *head = resolve(parent);
-    g_autofree char *name = g_path_get_basename(path);
-    return g_build_filename(head, name, NULL);
-}
-
 /* One of root's mounts whose source holds `path`. One with native layers goes first. */
 static const YoloLiveMount *
 mount_holding(GArray *mounts, const char *path)
 {
-    g_autofree char *resolved = resolve(path);
+    g_autofree char *resolved = yolo_resolve_new(path);
     const YoloLiveMount *found = NULL;
 
     for (guint i = 0; i < mounts->len; i++) {
@@ -41,7 +26,7 @@ mount_holding(GArray *mounts, const char *path)
 static const YoloLiveMount *
 mount_meant_for(GArray *mounts, const YoloEngine *engine)
 {
-    g_autofree char *home = resolve(engine->home);
+    g_autofree char *home = yolo_resolve_new(engine->home);
 
     for (guint i = 0; i < mounts->len; i++) {
         const YoloLiveMount *mount = &g_array_index(mounts, YoloLiveMount, i);
