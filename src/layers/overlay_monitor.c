@@ -7,7 +7,6 @@
 #include "trace/trace.h"
 
 #include <poll.h>
-#include <string.h>
 
 enum {
     /* How often to look for a rootless engine's namespace: before one is found, and otherwise. */
@@ -55,13 +54,6 @@ layers_in_source(const Monitor *monitor, GStrv layers)
             g_strv_builder_add(found, relative);
     }
     return g_strv_builder_end(found);
-}
-
-/* Each step of a build runs once, on a layer that no container will start on. */
-static bool
-is_build_step(const YoloMountEntry *entry)
-{
-    return strstr(entry->path, "/buildkit") != NULL;
 }
 
 static void
@@ -119,7 +111,7 @@ read_namespace(const Monitor *monitor, const YoloNamespace *namespace, GHashTabl
         bool same = g_strcmp0(g_hash_table_lookup(before, key), options) == 0;
         if (g_hash_table_remove(before, key) && !same)
             monitor->events.unmounted(monitor->events.context, entry->device);
-        if (!same && !is_build_step(entry))
+        if (!same)
             announce(monitor, namespace->pid, entry);
     }
 }

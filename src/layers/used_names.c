@@ -72,11 +72,14 @@ is_opaque(int root, const char *path)
 
 /* `met` has the names that higher layers gave, each with its Directory if lower ones add to it. */
 static void
-try_name(Walk *walk, const Directory *parent, int fd, guint layer, const char *name,
+try_name(Walk *walk, const Directory *parent, int fd, guint layer, const struct dirent *entry,
          GHashTable *met)
 {
+    const char *name = entry->d_name;
     Directory *directory = NULL;
-    struct stat status = {0};
+
+    /* A file that has been deleted may have been read first. */
+    struct stat status = {.st_mode = entry->d_type == DT_REG ? S_IFREG : 0, .st_ino = entry->d_ino};
 
     if (g_hash_table_lookup_extended(met, name, NULL, (void **)&directory)) {
         if (!directory)
@@ -118,7 +121,7 @@ search(Walk *walk, const Directory *directory)
          */
         setfsuid(status.st_uid);
         for (const struct dirent *entry; (entry = yolo_listing_next(listing));)
-            try_name(walk, directory, fd, layer, entry->d_name, met);
+            try_name(walk, directory, fd, layer, entry, met);
         setfsuid(geteuid());
     }
 }

@@ -23,6 +23,10 @@ enum {
     /* A larger file that is merely cached is not taken whole. A cold start will tell its pages. */
     MAX_GUESS = 32 << 20,
 
+    /* See takes_all_cached(). */
+    MAX_CHEAP_GUESS = 4 << 20,
+    SETTLED_US = 100000,
+
     MAX_PROCESSES = 64,
     PAGEMAP_PIECE = 4096,
 };
@@ -39,6 +43,7 @@ typedef struct {
     uint8_t *pages; /* NULL for a small file that is not pinned */
     unsigned samples;
     unsigned sampled_in; /* the last round */
+    bool settled;        /* by then, no process had mapped anything new for a while */
 } File;
 
 struct YoloUsedPages {
@@ -48,6 +53,7 @@ struct YoloUsedPages {
     GHashTable *opened; /* by the overlay's inode number */
     GArray *processes;
     unsigned round;
+    int64_t grew_at;
 };
 
 static void
@@ -160,6 +166,7 @@ yolo_used_pages_note_open(YoloUsedPages *used, pid_t pid, int fd)
         return false;
 
     File *file = g_new0(File, 1);
+    used->grew_at = g_get_monotonic_time();
     file->count = count;
     if (count * used->page_size > FAULT_AROUND)
         file->pages = cached_pages(used, fd, count);
@@ -216,6 +223,7 @@ sample_line(YoloUsedPages *used, int pagemap, char *line)
         return false;
     file->samples += file->sampled_in != used->round;
     file->sampled_in = used->round;
+    file->settled = g_get_monotonic_time() - used->grew_at > SETTLED_US;
 
     char *dash;
     uint64_t start = g_ascii_strtoull(fields[0], &dash, 16) / used->page_size;
@@ -244,6 +252,8 @@ yolo_used_pages_sample(YoloUsedPages *used)
         for (char *rest = maps; rest;)
             grew |= sample_line(used, pagemap, strsep(&rest, "\n"));
     }
+    if (grew)
+        used->grew_at = g_get_monotonic_time();
     return grew;
 }
 
@@ -276,9 +286,16 @@ maps_more_than_neighbours(const YoloUsedPages *used, const File *opened, const F
     return false;
 }
 
+static bool
+is_large(const YoloUsedPages *used, const File *file)
+{
+    return file->count * used->page_size > MAX_GUESS;
+}
+
 /*
  * Whether all cached pages of a new file count as used. What a process maps in its last moments is
- * never sampled, so if it has ended, and had mapped half of the file by then, the rest counts too.
+ * never sampled, so if it ended in the midst of its work, the rest counts too where that costs
+ * little.
  */
 static bool
 takes_all_cached(const YoloUsedPages *used, const File *opened)
@@ -286,10 +303,11 @@ takes_all_cached(const YoloUsedPages *used, const File *opened)
     size_t mapped = 0;
 
     if (opened->samples < MIN_SAMPLES)
-        return opened->count * used->page_size <= MAX_GUESS;
+        return !is_large(used, opened);
     for (size_t page = 0; page < opened->count; page++)
         mapped += (opened->pages[page] & MAPPED) != 0;
-    return opened->sampled_in != used->round && mapped >= opened->count / 2;
+    return opened->sampled_in != used->round && !opened->settled &&
+           (opened->count * used->page_size <= MAX_CHEAP_GUESS || mapped >= opened->count / 2);
 }
 
 /* Turns `pages`, which says what is cached now, into what was used. */
@@ -300,11 +318,15 @@ choose_pages(const YoloUsedPages *used, const File *opened, const File *pinned, 
     bool takes_mapped = !pinned || maps_more_than_neighbours(used, opened, pinned);
     bool takes_cached = !pinned && takes_all_cached(used, opened);
 
+    /* Readahead can be several times what is used of a large library. */
+    bool takes_arrived = pinned || opened->samples < MIN_SAMPLES || !is_large(used, opened);
+
     for (size_t page = 0; page < count; page++) {
         bool was_cached = flags_of(pinned ? pinned : opened, page) & CACHED_BEFORE;
 
         /* The kernel may have evicted a page again by now. */
-        pages[page] = (was_cached ? takes_cached : pages[page]) || (!pinned && !opened->pages) ||
+        pages[page] = (was_cached ? takes_cached : pages[page] && takes_arrived) ||
+                      (!pinned && !opened->pages) ||
                       (takes_mapped && flags_of(opened, page) & MAPPED) ||
                       flags_of(pinned, page) & PINNED;
     }

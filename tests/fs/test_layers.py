@@ -223,9 +223,15 @@ def test_an_open_files_evicted_blocks_are_pushed_again(immutable):
     path = immutable.remount().path / "usr/bin/tool"
     with path.open("rb", buffering=0) as file:
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        hit = immutable.status()["hit_bytes"]
-        os.pread(file.fileno(), BLOCK, places[3])
-        immutable.wait_until(lambda status: status["hit_bytes"] > hit + len(places) * BLOCK)
+        assert file.read() == (immutable.source / "usr/bin/tool").read_bytes()
+        before = immutable.wait_until(lambda status: status["prefills"])["prefills"]
+
+        def is_prefilled_again(status):
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            os.pread(file.fileno(), BLOCK, places[3])
+            return status["prefills"] > before
+
+        immutable.wait_until(is_prefilled_again)
 
 
 def test_a_warm_start_is_not_given_its_blocks_again(mount, container):
@@ -233,7 +239,7 @@ def test_a_warm_start_is_not_given_its_blocks_again(mount, container):
     for expected in (mount.images()["app"]["bytes"], 0):
         with mount.traffic() as traffic:
             (restart(container) / "usr/bin/tool").open().close()
-        assert traffic.hit == expected
+        assert (traffic.prefill, traffic.hit) == (expected, 0)
 
 
 def test_recorded_names_are_looked_up_ahead_of_the_container(mount, container):

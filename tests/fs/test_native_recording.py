@@ -75,6 +75,12 @@ def test_containers_that_overlap_are_both_learnt(mount, container, scratch):
     assert set(contents(mount)[0]) == {"0/diff/file0", "1/diff/file1"}
 
 
+@pytest.mark.page_cache
+def test_a_file_that_was_read_and_then_deleted_is_learnt(mount, container):
+    start(mount, container, "read('file1'); os.unlink('file1')")
+    assert contents(mount)[0] == {"1/diff/file1": BLOCK}
+
+
 def write_in_pages(path, size):
     """Small writes keep the kernel from caching it in large folios, which a fault maps whole."""
     with path.open("wb", buffering=0) as file:

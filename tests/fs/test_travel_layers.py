@@ -59,7 +59,7 @@ def assert_hits(mount, container, layers):
     with mount.traffic() as traffic:
         start(container, layers)
     assert traffic.miss == 0
-    assert traffic.hit >= BYTES
+    assert traffic.hit + traffic.prefill >= BYTES
 
 
 def await_found(mount, paths):
