@@ -33,8 +33,9 @@ typedef struct {
     atomic_bool opened;        /* as a regular file, so that `remote` is known */
     atomic_bool remote;        /* a stat of it may wait for a server */
     atomic_bool revalidating;
-    atomic_bool refused;       /* readahead.h has notes of it */
-    atomic_bool refusals_lost; /* a dead worker had, and the cache has not been emptied since */
+    atomic_bool refused;        /* readahead.h has notes of it */
+    atomic_bool refused_lately; /* since revalidate.h last looked */
+    atomic_bool refusals_lost;  /* a dead worker had, and the cache has not been emptied since */
 } YoloNodePages;
 
 /* Each worker starts this as zeros. */

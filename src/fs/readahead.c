@@ -45,12 +45,16 @@ may_refuse(const YoloReadahead *readahead, const YoloHandle *handle, const YoloM
            is_mixed(map, offset, offset + size, handle->pages.hitting);
 }
 
-/* Needs the lock. */
+/* Needs the lock. A folio's size is a power of two that divides its offset, or is cut at the end.
+ */
 static bool
-has_noted_page(const YoloReadahead *readahead, const YoloNode *node, uint64_t offset, uint64_t size)
+may_be_second_request(const YoloReadahead *readahead, const YoloNode *node, const YoloMap *map,
+                      uint64_t offset, uint64_t size)
 {
     GHashTable *noted = g_hash_table_lookup(readahead->nodes, node);
 
+    if (offset + size < map->size && ((size & (size - 1)) != 0 || offset % size != 0))
+        return false;
     for (uint64_t at = offset; noted && at < offset + size; at += readahead->page_size) {
         if (g_hash_table_contains(noted, GSIZE_TO_POINTER(at / readahead->page_size)))
             return true;
@@ -66,7 +70,7 @@ yolo_readahead_is_unwanted(YoloFs *fs, const YoloHandle *handle, const YoloMap *
         return false;
 
     YOLO_LOCK_SCOPE(&fs->readahead->lock);
-    return !has_noted_page(fs->readahead, handle->node, offset, size);
+    return !may_be_second_request(fs->readahead, handle->node, map, offset, size);
 }
 
 bool
@@ -80,13 +84,14 @@ yolo_readahead_refuse(YoloFs *fs, const YoloHandle *handle, const YoloMap *map, 
         return false;
 
     YOLO_LOCK_SCOPE(&readahead->lock);
-    if (has_noted_page(readahead, node, offset, size))
+    if (may_be_second_request(readahead, node, map, offset, size))
         return false;
 
     GHashTable *noted = g_hash_table_lookup(readahead->nodes, node);
     if (!noted)
         g_hash_table_insert(readahead->nodes, node, noted = g_hash_table_new(NULL, NULL));
     node->pages.refused = true;
+    node->pages.refused_lately = true;
     for (uint64_t at = offset; at < offset + size; at += readahead->page_size) {
         if (yolo_map_need(map, at, at + readahead->page_size) == YOLO_NEEDS_SOURCE)
             g_hash_table_insert(noted, GSIZE_TO_POINTER(at / readahead->page_size), NULL);

@@ -5,8 +5,8 @@
  * runs on past the recorded blocks is failed too, until the reader does miss.
  *
  * That second request must not fail. A kernel with large folios may ask for several pages in it,
- * so the unrecorded pages of each failed request are noted, and no request for one of those fails
- * until the kernel has got the page or has dropped it.
+ * so the unrecorded pages of each failed request are noted, and no request that may be for a folio
+ * of those fails until the kernel has got the page or has dropped it.
  *
  * One lock guards those notes, and is not held across I/O.
  */

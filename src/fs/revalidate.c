@@ -53,7 +53,10 @@ revalidate(void *item, void *fs)
 
     if (!ref.node->layer && !is_current(fs, ref.node, &seen))
         renew(fs, ref.node, &seen);
-    yolo_readahead_sweep(fs, ref.node);
+
+    /* A reader may still be on its way to the pages of a recent refusal. */
+    if (!atomic_exchange(&ref.node->pages.refused_lately, false))
+        yolo_readahead_sweep(fs, ref.node);
     ref.node->pages.revalidating = false;
 }
 
