@@ -3,6 +3,7 @@
 #include "base/io.h"
 #include "base/lock.h"
 #include "cache/quiet.h"
+#include "fs/atime.h"
 #include "fs/caller.h"
 #include "fs/handles.h"
 #include "fs/pages.h"
@@ -51,10 +52,13 @@ yolo_passthrough_negotiate(YoloFs *fs, struct fuse_conn_info *connection)
 static int32_t
 open_backing(fuse_req_t req, int fd)
 {
+    /* The kernel opens the file anew on this descriptor's mount, whatever its O_NOATIME. */
+    g_auto(YoloFd) shielded = yolo_atime_shield(yolo_fs_of(req), fd, O_RDONLY);
+
     /* The kernel keeps this thread's ids for all I/O on the backing file. */
     g_auto(YoloCaller) caller = yolo_caller_become_writer(req);
 
-    return fuse_passthrough_open(req, fd);
+    return fuse_passthrough_open(req, shielded >= 0 ? shielded : fd);
 }
 
 static bool
