@@ -62,7 +62,6 @@ yolo_images_adopt(YoloCache *cache, bool afresh, YoloDescriptors *kept)
 
         image->resident = NULL;
         image->placing = NULL;
-        image->memory = NULL;
         if (image->memory_fd >= 0 && !afresh)
             image->resident = yolo_resident_adopt(image->memory_fd, &home, &error);
         if (error)
@@ -73,7 +72,7 @@ yolo_images_adopt(YoloCache *cache, bool afresh, YoloDescriptors *kept)
             yolo_placing_describe(cache, image, image->resident->index,
                                   yolo_targets_checksum(index));
             yolo_descriptors_keep(kept, image->memory_fd);
-            image->memory =
+            image->resident->memory_spare =
                 yolo_spare_new(kept, YOLO_SPARE_IMAGE, image->memory_fd, &image->memory_fd);
             yolo_served_add(cache->served, image->resident);
         } else if (wanted) {
@@ -159,9 +158,10 @@ yolo_images_unload(YoloCache *cache, YoloImageRecord *image, YoloImageState stat
     if (state == YOLO_IMAGE_RESTING)
         yolo_served_collect_wants(cache->served, true);
     pthread_mutex_lock(&cache->lock);
-    if (image->resident)
+    if (image->resident) {
         copy_usage(&image->usage, image->resident->usage);
-    yolo_spare_free(g_steal_pointer(&image->memory));
+        yolo_spare_free(g_steal_pointer(&image->resident->memory_spare));
+    }
     g_autoptr(YoloResident) resident = g_steal_pointer(&image->resident);
     g_strlcpy(image->reason, reason, sizeof image->reason);
     image->state = state;
@@ -263,7 +263,8 @@ yolo_images_admit(YoloCache *cache, YoloImageRecord *image, YoloResident *reside
 
     pthread_mutex_lock(&cache->lock);
     image->resident = resident;
-    image->memory = yolo_spare_new(cache->descriptors, YOLO_SPARE_IMAGE, fd, &image->memory_fd);
+    image->resident->memory_spare =
+        yolo_spare_new(cache->descriptors, YOLO_SPARE_IMAGE, fd, &image->memory_fd);
     pthread_mutex_unlock(&cache->lock);
     yolo_placing_apply(cache, image);
 }

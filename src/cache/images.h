@@ -56,7 +56,6 @@ typedef struct {
 
     /* Each worker builds the rest for itself. */
     YoloResident *resident;
-    YoloSpare *memory;
     YoloPlacing *placing; /* NULL until its index has been read */
 } YoloImageRecord;
 

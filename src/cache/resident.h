@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include "base/descriptors.h"
 #include "cache/binding.h"
 #include "cache/frames.h"
 #include "cache/pool.h"
@@ -69,6 +70,7 @@ struct YoloResident {
     _Atomic uint32_t *slots; /* one per stored block; they are filled in order */
     YoloFrames *frames;
 
+    YoloSpare *memory_spare; /* its descriptor, for a successor; images.c owns it */
     char *memory;
     size_t memory_size;
     size_t bindings_size;
