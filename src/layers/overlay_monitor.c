@@ -7,6 +7,8 @@
 #include "trace/trace.h"
 
 #include <poll.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 enum {
     /* How often to look for a rootless engine's namespace: before one is found, and otherwise. */
@@ -167,6 +169,8 @@ run(void *data)
 {
     Monitor *monitor = data;
 
+    /* On a busy host, a short container must not come and go unseen. */
+    setpriority(PRIO_PROCESS, (id_t)gettid(), PRIO_MIN);
     for (;;) {
         if (await_change(monitor)) {
             g_array_unref(monitor->namespaces);

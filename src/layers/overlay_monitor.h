@@ -1,6 +1,6 @@
 /*
  * Notices containers with no help from their engine, by the overlays that it mounts on layers of
- * the source. It has a thread of its own, which makes all the calls below.
+ * the source. It has a thread of its own, of high priority, which makes all the calls below.
  */
 #pragma once
 

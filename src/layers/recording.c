@@ -12,6 +12,7 @@
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/fanotify.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 enum {
@@ -144,7 +145,7 @@ copy_overlay(const YoloRecording *recording)
  * The engine unmounts a short-lived container at once, so a private copy of the mount keeps the
  * dentries until they have been read.
  */
-static void
+static bool
 observe(YoloRecording *recording, int64_t deadline, YoloUsedPages *pages, GHashTable *names)
 {
     g_auto(YoloFd) copy = copy_overlay(recording);
@@ -152,6 +153,12 @@ observe(YoloRecording *recording, int64_t deadline, YoloUsedPages *pages, GHashT
     int64_t news_at = began;
     int64_t names_after = FIRST_NAMES_US;
 
+    if (copy < 0)
+        return false;
+
+    /* This thread may have the monitor's priority, and the rest must not push the container aside.
+     */
+    setpriority(PRIO_PROCESS, (id_t)gettid(), getpriority(PRIO_PROCESS, (id_t)getpid()));
     for (bool running = true;;) {
         int64_t before = g_get_monotonic_time();
 
@@ -162,11 +169,12 @@ observe(YoloRecording *recording, int64_t deadline, YoloUsedPages *pages, GHashT
 
         int64_t now = g_get_monotonic_time();
         if (!running || now - began > names_after) {
-            yolo_used_names_collect(copy, recording->source_fd, recording->overlay->layers, names);
+            yolo_used_names_collect(copy, recording->source_fd, recording->overlay->layers, pages,
+                                    names);
             names_after *= 4;
         }
         if (!running)
-            return;
+            return true;
 
         int64_t pause = CLAMP((now - news_at) / IDLE_PER_PAUSE, MIN_PAUSE_US, MAX_PAUSE_US);
         running =
@@ -184,12 +192,23 @@ is_wanted(char *const *paths, const char *path)
     return wanted;
 }
 
+/* The hard link that has a file's pages in the boot image keeps them. */
+static int
+compare_names(const void *a, const void *b, void *pages)
+{
+    int order =
+        yolo_used_pages_has_pinned_pages(pages, b) - yolo_used_pages_has_pinned_pages(pages, a);
+
+    return order ? order : strcmp(a, b);
+}
+
 static bool
 make_trace(const YoloRecording *recording, YoloUsedPages *pages, GHashTable *names,
            char *const *paths, YoloRecorded *recorded, GError **error)
 {
     g_autoptr(YoloTrace) trace = yolo_trace_new();
-    g_autoptr(GList) sorted = g_list_sort(g_hash_table_get_keys(names), (GCompareFunc)strcmp);
+    g_autoptr(GList) sorted =
+        g_list_sort_with_data(g_hash_table_get_keys(names), compare_names, pages);
 
     for (char **layer = recording->overlay->layers; *layer; layer++) {
         if (is_wanted(paths, *layer) && !yolo_trace_add_layer(trace, *layer, error))
@@ -222,8 +241,7 @@ yolo_recording_run(YoloRecording *recording, const YoloTrace *pinned, int64_t de
     if (recording->overlay->exclusive)
         return yolo_fail(error, "%s cannot be recorded, since the overlay has index=on",
                          recording->overlay->mountpoint);
-    observe(recording, deadline, pages, names);
-    if (g_hash_table_size(names) == 0)
+    if (!observe(recording, deadline, pages, names))
         return yolo_fail(error, "%s was unmounted before it could be recorded",
                          recording->overlay->mountpoint);
     return make_trace(recording, pages, names, paths, recorded, error);

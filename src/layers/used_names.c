@@ -24,6 +24,7 @@ typedef struct {
     int overlay;
     char *const *layers;
     int *roots;
+    const YoloUsedPages *pages;
     GHashTable *names;
     GQueue directories;
 } Walk;
@@ -77,8 +78,6 @@ try_name(Walk *walk, const Directory *parent, int fd, guint layer, const struct 
 {
     const char *name = entry->d_name;
     Directory *directory = NULL;
-
-    /* A file that has been deleted may have been read first. */
     struct stat status = {.st_mode = entry->d_type == DT_REG ? S_IFREG : 0, .st_ino = entry->d_ino};
 
     if (g_hash_table_lookup_extended(met, name, NULL, (void **)&directory)) {
@@ -87,8 +86,9 @@ try_name(Walk *walk, const Directory *parent, int fd, guint layer, const struct 
     } else {
         g_auto(YoloFd) found = open_cached(fd, name);
 
-        /* ENOENT is a cached answer too: the name is a whiteout, or has been deleted. */
-        if (found < 0 ? errno != ENOENT : fstat(found, &status) < 0)
+        /* ENOENT is a cached answer too. A file that was opened and then deleted has no dentry. */
+        if (found < 0 ? errno != ENOENT && !yolo_used_pages_was_opened(walk->pages, entry->d_ino)
+                      : fstat(found, &status) < 0)
             return;
     }
 
@@ -127,11 +127,12 @@ search(Walk *walk, const Directory *directory)
 }
 
 void
-yolo_used_names_collect(int overlay, int source_fd, char *const *layers, GHashTable *names)
+yolo_used_names_collect(int overlay, int source_fd, char *const *layers, const YoloUsedPages *pages,
+                        GHashTable *names)
 {
     guint count = g_strv_length((char **)layers);
     g_autofree int *roots = g_new(int, count);
-    Walk walk = {overlay, layers, roots, names, G_QUEUE_INIT};
+    Walk walk = {overlay, layers, roots, pages, names, G_QUEUE_INIT};
     Directory *directory = enqueue(&walk, "");
 
     for (guint layer = 0; layer < count; layer++) {

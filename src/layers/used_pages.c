@@ -44,6 +44,7 @@ typedef struct {
     unsigned samples;
     unsigned sampled_in; /* the last round */
     bool settled;        /* by then, no process had mapped anything new for a while */
+    bool added;
 } File;
 
 struct YoloUsedPages {
@@ -263,6 +264,12 @@ yolo_used_pages_file_count(const YoloUsedPages *used)
     return g_hash_table_size(used->opened);
 }
 
+bool
+yolo_used_pages_was_opened(const YoloUsedPages *used, uint64_t inode)
+{
+    return g_hash_table_contains(used->opened, GSIZE_TO_POINTER(inode));
+}
+
 static uint8_t
 flags_of(const File *file, size_t page)
 {
@@ -339,15 +346,16 @@ bool
 yolo_used_pages_add(YoloUsedPages *used, const char *path, uint64_t inode, YoloTrace *trace,
                     uint64_t *miss_bytes, GError **error)
 {
-    const File *opened = g_hash_table_lookup(used->opened, GSIZE_TO_POINTER(inode));
+    File *opened = g_hash_table_lookup(used->opened, GSIZE_TO_POINTER(inode));
     const File *pinned = g_hash_table_lookup(used->pinned, path);
     uint32_t file;
     size_t count;
 
     if (!yolo_trace_add_file(trace, path, &file, error))
         return false;
-    if (!opened)
+    if (!opened || opened->added)
         return true;
+    opened->added = true;
 
     g_autofree uint8_t *pages = cached_pages_at(used, path, &count);
     choose_pages(used, opened, pinned, pages, count);
@@ -365,4 +373,10 @@ bool
 yolo_used_pages_is_pinned(const YoloUsedPages *used, const char *path)
 {
     return g_hash_table_contains(used->pinned, path);
+}
+
+bool
+yolo_used_pages_has_pinned_pages(const YoloUsedPages *used, const char *path)
+{
+    return g_hash_table_lookup(used->pinned, path) != NULL;
 }

@@ -29,13 +29,16 @@ bool yolo_used_pages_note_open(YoloUsedPages *used, pid_t pid, int fd);
 bool yolo_used_pages_sample(YoloUsedPages *used);
 
 uint32_t yolo_used_pages_file_count(const YoloUsedPages *used);
+bool yolo_used_pages_was_opened(const YoloUsedPages *used, uint64_t inode);
 
 /*
  * Adds the name at `path` in the source to the trace, with its used pages if the overlay's file of
- * this inode number was opened. Counts those that were not pinned.
+ * this inode number was opened. Counts those that were not pinned. Of a file's hard links, only the
+ * first that is added gets pages.
  */
 bool yolo_used_pages_add(YoloUsedPages *used, const char *path, uint64_t inode, YoloTrace *trace,
                          uint64_t *miss_bytes, GError **error);
 
-/* Whether the name is pinned. */
+/* Whether the name is pinned, and whether it is so with pages. */
 bool yolo_used_pages_is_pinned(const YoloUsedPages *used, const char *path);
+bool yolo_used_pages_has_pinned_pages(const YoloUsedPages *used, const char *path);

@@ -2,11 +2,12 @@
 
 import contextlib
 import json
+import os
 import re
 import sys
 from pathlib import Path
 
-from harness import BLOCK, YOLOCTL, run, spawn
+from harness import BLOCK, YOLOCTL, run, spawn, wait_until
 from harness.capturing import capturing
 
 # Runs its arguments as Python, in the container's root.
@@ -38,25 +39,34 @@ def await_idle(mount):
 
 
 @contextlib.contextmanager
-def watched(mount, container, *options, **settings):
-    """Mounts the overlay. A real runtime takes longer to start than the daemon takes to notice."""
-    before = fanotify_marks(mount)
-    container.mount(*options, **settings)
+def watched(mount, container, *options, held=True, **settings):
+    """Mounts the overlay, and unmounts it once the daemon has `held` it for a start.
+
+    A real runtime takes longer to start and to end than the daemon takes to notice.
+    """
+    worker = Path(f"/proc/{mount.status()['worker_pid']}")
+    device = container.mount(*options, **settings).rootfs.stat().st_dev
     try:
-        mount.wait_until(lambda _: fanotify_marks(mount) - before, "the overlay to be noticed")
+        mark = f"fanotify sdev:{os.minor(device):x} "
+        wait_until(lambda: any_descriptor(worker / "fdinfo", lambda fd: mark in fd.read_text()))
         yield container.rootfs
+        if held:
+            wait_until(lambda: any_descriptor(worker / "fd", is_copy_of(container.rootfs)))
     finally:
         run("umount", container.rootfs)
 
 
-def fanotify_marks(mount):
-    marks = set()
-    for path in Path(f"/proc/{mount.status()['worker_pid']}/fdinfo").iterdir():
+def is_copy_of(root):
+    status = root.stat()
+    return lambda fd: os.readlink(fd) == "/" and fd.stat().st_dev == status.st_dev
+
+
+def any_descriptor(directory, condition):
+    for path in directory.iterdir():
         with contextlib.suppress(OSError):
-            marks.update(
-                (path.name, line) for line in re.findall("fanotify sdev.*", path.read_text())
-            )
-    return marks
+            if condition(path):
+                return True
+    return False
 
 
 def start(mount, container, code, **settings):

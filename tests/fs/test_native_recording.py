@@ -81,6 +81,15 @@ def test_a_file_that_was_read_and_then_deleted_is_learnt(mount, container):
     assert contents(mount)[0] == {"1/diff/file1": BLOCK}
 
 
+@pytest.mark.page_cache
+def test_hard_links_have_their_pages_once(mount, container):
+    for name in ("a", "z"):
+        os.link(container.home / TOOL, container.layers[1] / name)
+    start(mount, container, "read('z'); os.stat('usr/bin/tool')")
+    start(mount, container, "read('a'); os.stat('z'); os.stat('usr/bin/tool')")
+    assert list(contents(mount)[0].values()) == [MIB]
+
+
 def write_in_pages(path, size):
     """Small writes keep the kernel from caching it in large folios, which a fault maps whole."""
     with path.open("wb", buffering=0) as file:
@@ -96,7 +105,10 @@ def test_of_a_large_cached_file_only_what_is_mapped_is_learnt_and_nothing_is_evi
     large = write_in_pages(container.layers[0] / "large", 40 * MIB)
     os.sync()
     mount = mounts(options=["learn", "learn_time=2"])
-    with watched(mount, container), running(container, "touch('large', 8 << 20, 24 << 20)"):
+    with (
+        watched(mount, container, held=False),
+        running(container, "touch('large', 8 << 20, 24 << 20)"),
+    ):
         await_idle(mount)
     assert 2 * BLOCK < contents(mount)[0]["0/diff/large"] <= (2 + 2 * 16) * BLOCK
 
@@ -116,7 +128,7 @@ def test_what_a_cold_start_reads_of_a_known_file_is_added(mount, container):
 
 
 def test_an_overlay_that_only_its_engine_reads_is_no_start(mount, container):
-    with watched(mount, container) as root:
+    with watched(mount, container, held=False) as root:
         (root / "file0").read_text()
     status = await_idle(mount)
     assert (status["starts_served"], status["images"]) == (0, [])
@@ -150,7 +162,7 @@ def test_layers_are_found_behind_idmapped_lowerdirs_that_are_gone(mount, contain
 
 def test_a_stopped_daemon_keeps_no_overlay_busy(mount, container):
     with (
-        watched(mount, container),
+        watched(mount, container, held=False),
         running(container, "print(read('file0'), flush=True)") as first,
         stopped(mount.status()["worker_pid"]),
     ):
@@ -163,7 +175,7 @@ def test_a_stopped_daemon_keeps_no_overlay_busy(mount, container):
 
 
 def test_an_overlay_with_an_index_is_not_held_and_status_says_why(mount, container):
-    with watched(mount, container, "index=on"):
+    with watched(mount, container, "index=on", held=False):
         run(*program(container, "read('file0')"))
     container.mount("index=on")
     run("umount", container.rootfs)
@@ -177,7 +189,10 @@ def test_a_capture_takes_only_the_containers_that_start_in_it(mounts, container,
     older = Container(container.home, scratch / "other", count=3, name="older")
     with watched(mount, older), capturing(mount, "second") as recording:
         run(*program(older, "read('file1')"))
-        with watched(mount, container), running(container, "print(read('file2'), flush=True)"):
+        with (
+            watched(mount, container, held=False),
+            running(container, "print(read('file2'), flush=True)"),
+        ):
             recording.tell("exit 0")
             code, messages = recording.wait()
     assert code == 0
@@ -186,7 +201,7 @@ def test_a_capture_takes_only_the_containers_that_start_in_it(mounts, container,
 
 
 def test_yolo_runc_leaves_the_overlay_alone_and_asks_the_daemon_nothing(mount, container):
-    with watched(mount, container), stopped(mount.status()["worker_pid"]):
+    with watched(mount, container, held=False), stopped(mount.status()["worker_pid"]):
         before = container.entry()
         assert container.create() is None
         assert container.entry() == before
