@@ -153,14 +153,14 @@ class Served(Held):
             for source, store in self.stores.items()
         }
 
-        if is_new := not self.top.exists():
+        if not self.top.exists():
             for each in recordings:
                 self.stores[each.source].mkdir(mode=0o700, parents=True, exist_ok=True)
                 shutil.copy(each.boot_image, self.stores[each.source])
-        # The store remembers the comparison with the source, which a node makes only once.
-        if is_new or self.workload.changes_its_images:
-            with ExitStack() as stack:
-                self._mount(stack)
+        # The store remembers the comparison with the source across one clean remount, such as the
+        # one that makes the storage cold. The runs of other cases have brought more.
+        with ExitStack() as stack:
+            self._mount(stack)
         evict_tree(self.top)
 
     def _mount(self, stack: ExitStack, *, load: bool = True) -> list[Yolofs]:
