@@ -98,7 +98,7 @@ def test_inside_everything_equals_a_native_start(site):
     site.mount.remount()
     with site.mount.traffic() as traffic:
         assert site.run(script, options=options) == native
-    assert traffic.hit > MIB
+    assert traffic.hit + traffic.prefill > MIB
 
 
 @pytest.mark.page_cache
@@ -111,7 +111,7 @@ def test_the_ssd_tier_serves_a_start_with_no_blocks_in_ram(site):
     site.mount.remount()
     with site.mount.traffic() as traffic:
         assert site.run(script) == native
-    assert traffic.miss <= captured["bytes"] / 100 < MIB < traffic.hit
+    assert traffic.miss <= captured["bytes"] / 100 < MIB < traffic.hit + traffic.prefill
     assert site.mount.images()["ssd"]["ram_bytes"] == 0
 
 
@@ -260,7 +260,7 @@ def test_a_capture_beside_a_running_container_misses_nothing(site):
     with site.mount.traffic() as traffic:
         site.run(script)
     assert traffic.miss <= captured["bytes"] / 100
-    assert traffic.hit > MIB
+    assert traffic.hit + traffic.prefill > MIB
 
 
 # crun refuses a host that shows it both kinds of cgroup.
@@ -292,7 +292,7 @@ def test_other_runtimes_are_served_too(site, scratch, name):
     with site.mount.traffic() as traffic:
         assert site.run(script, options=options) == native
     assert "merged/old" in native
-    assert traffic.miss <= captured["bytes"] / 100 < MIB < traffic.hit
+    assert traffic.miss <= captured["bytes"] / 100 < MIB < traffic.hit + traffic.prefill
 
 
 def test_a_running_container_survives_killed_workers(site):

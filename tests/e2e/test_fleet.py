@@ -57,6 +57,7 @@ def node(mounts, name, disk, home, layers):
 @pytest.mark.parametrize(
     ("other", "pulled", "layers"),
     [
+        ("docker", "after", "native"),
         ("docker", "after", "fuse"),
         *(
             pytest.param(other, pulled, layers, marks=pytest.mark.full)
@@ -108,10 +109,10 @@ def test_a_containers_first_start_is_served_in_another_engines_store(
         with mount.traffic() as traffic, disk.logging_reads() as reads:
             assert run(*command(host)).stdout == "started\n"
         if layers == "native":
-            assert not [read for read in reads if extents.overlaps(read)]
+            assert extents.owners(reads) == []
         else:
-            assert traffic.hit > MIB
-            assert traffic.miss <= MISS_SHARE_LIMIT * traffic.hit
+            assert traffic.hit + traffic.prefill > MIB
+            assert traffic.miss <= MISS_SHARE_LIMIT * (traffic.hit + traffic.prefill)
 
         unpacked = sorted(str(path.relative_to(engine.store)) for path in engine.layers(image))
         mount.wait_until(lambda status: sorted(status["images"][0]["found_at"]) == unpacked)

@@ -186,7 +186,9 @@ class Served(Held):
 
     def measures(self) -> dict[str, float]:
         statuses = [mount.status() for mount in self.mounts]
-        hit, miss = (sum(each[key] for each in statuses) for key in ("hit_bytes", "miss_bytes"))
+        # A buffered reader finds its blocks in the page cache, where yolofs has copied them.
+        hit = sum(each["hit_bytes"] + each["prefill_bytes"] for each in statuses)
+        miss = sum(each["miss_bytes"] for each in statuses)
         for status in statuses:
             if status["starts_bypassed"]:
                 raise LabError(f"yolofs was bypassed: {status['last_bypass_reason']}")

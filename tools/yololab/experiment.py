@@ -21,7 +21,7 @@ MEMORY_ALLOWANCE = 32 * MIB
 @dataclass(frozen=True)
 class SecondBoot:
     reads: list[Read]  # QEMU's own
-    hit_bytes: int
+    hit_bytes: int  # with what was copied to the page cache for a buffered reader
     miss_bytes: int
     image_bytes: int  # block data that the boot image covers
     memory: int  # of the daemon, after the boot
@@ -75,8 +75,9 @@ class Experiment:
             self.machine(self.served_base, cache).boot(log.tracer())
             status = mount.status()
             image_bytes = sum(image["bytes"] for image in status["images"])
+            served = status["hit_bytes"] + status["prefill_bytes"]
             return SecondBoot(
-                log.reads(), status["hit_bytes"], status["miss_bytes"], image_bytes, mount.memory()
+                log.reads(), served, status["miss_bytes"], image_bytes, mount.memory()
             )
 
     def _read_log(self, file: Path) -> ReadLog:
