@@ -55,7 +55,7 @@ ALL = {"buffered", "direct", "mapped", "directory", "link"}
     [("rw", ALL), ("ro", set()), ("noatime", set()), ("nodiratime", ALL - {"directory"})],
 )
 def test_reads_update_access_times_as_the_options_say(mounts, option, updated):
-    mount = mounts(options=[option, "nopassthrough"])
+    mount = mounts(options=[option])
     mount.load()
     assert updated_by_reading(mount) == updated
 
