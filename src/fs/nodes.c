@@ -317,9 +317,19 @@ yolo_node_count_lookup(const YoloNodeRef *ref)
 void
 yolo_nodes_forget(YoloNodes *nodes, uint64_t id, uint64_t lookups)
 {
+    g_auto(YoloNodeRef) ref = {0};
+    struct statx status;
+
+    /* A deleted file's node is not worth keeping. The source has these attributes in RAM. */
+    bool deleted =
+        yolo_node_get_if_open(nodes, id, &ref) &&
+        statx(ref.fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_NLINK, &status) == 0 &&
+        status.stx_nlink == 0;
+
     yolo_nodes_lock(nodes);
     YoloNode *node = yolo_table_get(nodes->table, id);
     if (node) {
+        node->unlinked |= deleted;
         node->lookups -= MIN(lookups, node->lookups);
         yolo_node_collect(nodes, node);
     }
