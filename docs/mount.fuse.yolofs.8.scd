@@ -22,9 +22,9 @@ kernel's flags, such as *ro* and *noexec*. The daemon runs on with the options
 that it has.
 
 *umount*(8) runs *umount.fuse.yolofs*, which unmounts and then waits up to a minute
-for the daemon to end. So the source's filesystem can be unmounted next. It does
-not wait while a bind mount, a container or another mount namespace still has the
-mount. The kernel itself never waits for a FUSE daemon: after *fusermount3 -u* or
+for the daemon to end. So the source's filesystem can be unmounted next. It waits
+only a second if a bind mount, a container or another mount namespace still has
+the mount. The kernel itself never waits for a FUSE daemon: after *fusermount3 -u* or
 *umount*(2), the source stays busy for a moment.
 
 If yolofs is not installed, the helper binds _SOURCE_ at _MOUNTPOINT_ instead.

@@ -86,8 +86,9 @@ def test_an_ordinary_user_upgrades_their_own_mount(serving, source, store, base,
     mount = serving(user=NOBODY)
     upgrade(mount, binary)
     with mount.traffic() as traffic:
-        run("cmp", mount.path / base.name, base, user=NOBODY)
-    assert traffic.hit >= MIB
+        read_whole = ["dd", f"if={mount.path / base.name}", "iflag=direct", "bs=1M", "status=none"]
+        assert run(*read_whole, user=NOBODY, text=False, errors=None).stdout == base.read_bytes()
+    assert (traffic.hit, traffic.miss) == (MIB, 3 * MIB)
 
 
 def test_an_unlinked_file_stays_open_and_no_descriptor_leaks(mount, base, binary):

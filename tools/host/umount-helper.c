@@ -17,6 +17,7 @@
 
 enum {
     ANSWER_MS = 2000,
+    GRACE_MS = 1000, /* the kernel may end the connection a moment after umount(2) returns */
     END_MS = 30000,
 };
 
@@ -69,9 +70,9 @@ is_ending(const YoloMount *mount)
 }
 
 static bool
-await_end(int process)
+await_end(int process, int milliseconds)
 {
-    return process < 0 || poll(&(struct pollfd){process, POLLIN, 0}, 1, END_MS) > 0;
+    return process < 0 || poll(&(struct pollfd){process, POLLIN, 0}, 1, milliseconds) > 0;
 }
 
 static int
@@ -106,8 +107,9 @@ main(int argc, char **argv)
     Processes daemon =
         yolo_mount_find(argv[1], &mount, NULL) ? find_processes(&mount) : (Processes){-1, -1};
     int code = unmount(argv + 1);
-    if (code == 0 && daemon.worker >= 0 && is_ending(&mount) &&
-        !(await_end(daemon.worker) && await_end(daemon.keeper)))
+    if (code == 0 && daemon.worker >= 0 &&
+        (await_end(daemon.worker, GRACE_MS) || is_ending(&mount)) &&
+        !(await_end(daemon.worker, END_MS) && await_end(daemon.keeper, END_MS)))
         fprintf(stderr, "umount.fuse.yolofs: the daemon of %s still waits for a disk\n", argv[1]);
     return code;
 }
