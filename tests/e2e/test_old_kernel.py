@@ -11,7 +11,7 @@ from yololab.inside import run_in_guest
 
 # A test takes about five seconds under TCG, so each suite has a guest of its own.
 SUITES = {
-    "crashes": ["crash*", "locks", "layers_running"],
+    "crashes": ["crash*", "locks", "appends", "layers_running"],
     "upgrades and faults": ["upgrade*", "lifecycle*", "faults*", "stall", "layers"],
 }
 
@@ -23,7 +23,8 @@ REPEATS = [
     "cannot_be_written and not full",
     "test_upgrade.py and under_load and not apart",
     "test_stall.py and buffered",
-    "test_locks.py and qemu_img",
+    "test_locks.py and not (each_kind or survives)",
+    "test_appends.py and (pieces or records)",
     "test_layers.py and not (captured_container or after_a_kill)",
 ]
 

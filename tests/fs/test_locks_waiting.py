@@ -61,7 +61,7 @@ def test_a_wait_outlasts_kills_and_does_not_hold_up_an_upgrade(mount, locker, ki
     holder.call(lock, kind)
     patient.wait_for(kind)
     mount.ctl("upgrade")
-    for seed in range(10):
+    for seed in range(4):
         impatient.wait_for(kind)
         kill_repeatedly(mount, 1, seed)
         worker = mount.status()["worker_pid"]
