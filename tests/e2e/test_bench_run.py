@@ -265,14 +265,14 @@ def test_the_users_own_container_under_the_users_own_runtime(bench, machine):
     runtime, log = bench.directory / "my runtime", bench.directory / "calls"
     runtime.write_text(f'#!/bin/sh\necho "$@" >>{log}\nexec /usr/sbin/runc "$@"\n')
     runtime.chmod(0o755)
-    served = ["yolofs", "yolofs-fuse", "yolofs-ssd"]
+    served = ["yolofs", "yolofs-ssd"] + ["yolofs-fuse"] * (machine != "oci")
     matrix = {"machine": machine, "image": "own", "runtime": "./my runtime", "distinct": True}
     found = by_policy(bench.run(matrix | {"count": 2, "policy": ["plain", *served]}))
 
     assert log.read_text().split().count("create") == 2 * (2 + len(served))
     for policy in served:
         assert found[policy]["disk_read_bytes"] < found["plain"]["disk_read_bytes"] - 2 * MIB
-        if policy == "yolofs":
+        if policy == "yolofs" and machine != "oci":
             assert "hit_bytes" not in found[policy]
         else:
             assert found[policy]["miss_bytes"] < found[policy]["hit_bytes"] / 100

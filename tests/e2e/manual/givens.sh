@@ -121,6 +121,11 @@ containerd_engine() {
     ctr images import "$container_image"
 }
 
+# A mount by hand is instead of the unit's, which an earlier section may have started.
+no_containerd_unit() {
+    ! mountpoint -q /run/yolo/containerd || umount /run/yolo/containerd
+}
+
 containerd_daemon() {
     [[ ! -S /run/containerd/containerd.sock ]] || return 0
     mkdir -p /etc/containerd

@@ -38,6 +38,7 @@ GIVEN = {
     r"/srv/fast": "second_mountpoint",
     r"/var/lib/docker|yolofs@docker|\bdocker run": "docker_engine",
     r"/var/lib/containerd|yolofs@containerd|\bctr ": "containerd_engine",
+    r"^yolofs /var/lib/containerd": "no_containerd_unit",
     r"/var/lib/containers|yolofs@podman|^podman ": "podman_engine",
     r"docker run.* --runtime yolo": "docker_runtime",
     r"/srv/layers": "layers",
