@@ -15,7 +15,7 @@
 enum {
     PUSH_PERIOD_US = 10 * G_USEC_PER_SEC,
     PUSHES_PER_PERIOD = 4,
-    PUSH_THREADS = 4,
+    PUSH_THREADS = 16,
 
     /* How long a boot lasts, and so gets evicted blocks pushed again. */
     BOOT_US = 120 * G_USEC_PER_SEC,
