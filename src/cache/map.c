@@ -204,6 +204,18 @@ yolo_map_need(const YoloMap *map, uint64_t offset, uint64_t end)
     return need;
 }
 
+bool
+yolo_map_is_in_ram(const YoloMap *map)
+{
+    for (guint i = 0; i < map->residents->len; i++) {
+        const YoloResident *resident = map->residents->pdata[i];
+
+        if (resident->on_ssd || yolo_resident_is_filling(resident))
+            return false;
+    }
+    return true;
+}
+
 void
 yolo_map_count_misses(const YoloMap *map, uint64_t bytes)
 {

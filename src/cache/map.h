@@ -50,5 +50,8 @@ typedef enum {
 /* The slowest place that a read of the range has to go to. */
 YoloNeed yolo_map_need(const YoloMap *map, uint64_t offset, uint64_t end);
 
+/* Whether all of its images are wholly in RAM. */
+bool yolo_map_is_in_ram(const YoloMap *map);
+
 /* Charges bytes that were read from the source to the map's images. */
 void yolo_map_count_misses(const YoloMap *map, uint64_t bytes);

@@ -29,13 +29,13 @@ announce(YoloFs *fs, YoloHandle *handle)
         yolo_served_notice(fs->served, &file, path, true);
 }
 
-bool
+void
 yolo_boot_note_read(YoloFs *fs, YoloHandle *handle, uint64_t offset, uint64_t length)
 {
     YoloHandlePages *pages = &handle->pages;
 
     if (pages->booted_at || !pages->may_boot)
-        return pages->booted_at != 0;
+        return;
 
     uint64_t start = MAX(offset, PROBED_HEAD);
     pages->read_bytes += length;
@@ -43,7 +43,6 @@ yolo_boot_note_read(YoloFs *fs, YoloHandle *handle, uint64_t offset, uint64_t le
     if (pages->read_past_head > PROBED_ELSEWHERE || pages->read_bytes > pages->size / 2 ||
         (handle->flags & O_DIRECT && ++pages->direct_reads > PROBED_DIRECT_READS))
         announce(fs, handle);
-    return pages->booted_at != 0;
 }
 
 void

@@ -7,8 +7,8 @@
 
 #include "fs/private.h"
 
-/* The cache is told at the read that makes the handle a boot. Returns whether it is one. */
-bool yolo_boot_note_read(YoloFs *fs, YoloHandle *handle, uint64_t offset, uint64_t length);
+/* The cache is told at the read that makes the handle a boot. */
+void yolo_boot_note_read(YoloFs *fs, YoloHandle *handle, uint64_t offset, uint64_t length);
 
 /* For a handle that stays open. Its boot may be served wholly by the page cache, unseen. */
 void yolo_boot_note_open(YoloFs *fs, YoloHandle *handle);

@@ -43,10 +43,16 @@ yolo_read_need(YoloFs *fs, const struct fuse_read_in *read)
 
     if (!map)
         return YOLO_NEEDS_SOURCE;
-    if (may_be_readahead(handle, (int)read->flags, read->read_flags & FUSE_READ_LOCKOWNER) &&
-        yolo_readahead_is_unwanted(fs, handle, map, read->offset, read->size))
+
+    bool cached =
+        may_be_readahead(handle, (int)read->flags, read->read_flags & FUSE_READ_LOCKOWNER);
+    if (cached && yolo_readahead_is_unwanted(fs, handle, map, read->offset, read->size))
         return YOLO_NEEDS_RAM;
-    return yolo_map_need(map, read->offset, read->offset + read->size);
+
+    YoloNeed need = yolo_map_need(map, read->offset, read->offset + read->size);
+    return cached && need == YOLO_NEEDS_RAM && yolo_pages_hit_may_wait(fs, handle, map)
+               ? YOLO_NEEDS_STORE
+               : need;
 }
 
 /* The kernel takes a short answer for the end of the file, so an error must never give one. */
@@ -192,9 +198,12 @@ answer_read(YoloFs *fs, YoloHandle *handle, const YoloMap *map, uint64_t offset,
         handle->pages.hitting = answer->miss_bytes == 0;
     }
     account(fs, handle, map, offset, answer);
+    yolo_pages_note_read(fs, handle);
 
-    bool booting = yolo_boot_note_read(fs, handle, offset, answer->hit_bytes + answer->miss_bytes);
-    yolo_pages_note_read(fs, handle, booting && cached && answer->hit_bytes > 0);
+    /* In this order, so that a read waits only if yolo_read_need() could tell. */
+    if (cached && answer->hit_bytes > 0)
+        yolo_pages_note_hit(fs, handle, map, (YoloRange){offset, offset + size});
+    yolo_boot_note_read(fs, handle, offset, answer->hit_bytes + answer->miss_bytes);
     return 0;
 }
 

@@ -8,6 +8,8 @@
 #include "fs/readahead.h"
 #include "fs/recorder.h"
 
+#include <errno.h>
+
 /*
  * The kernel does not say what it has evicted, so a boot's asking for a hit has its file pushed.
  * But a file gets only so many pushes in a period, and then relies on the last.
@@ -16,6 +18,9 @@ enum {
     PUSH_PERIOD_US = 10 * G_USEC_PER_SEC,
     PUSHES_PER_PERIOD = 4,
     PUSH_THREADS = 16,
+
+    /* A push can be held up by a miss, which a hit must not wait for. */
+    PUSH_PATIENCE_US = 500000,
 
     /* How long a boot lasts, and so gets evicted blocks pushed again. */
     BOOT_US = 120 * G_USEC_PER_SEC,
@@ -67,11 +72,11 @@ await_dead_pusher(YoloNode *node)
 }
 
 static void
-push(YoloFs *fs, YoloNode *node, const YoloMap *map)
+push(YoloFs *fs, YoloNode *node, const YoloMap *map, YoloRange held)
 {
     await_dead_pusher(node);
     node->pusher = yolo_thread_self();
-    yolo_push_map(fs, yolo_node_id(fs->nodes, node), map);
+    yolo_push_map(fs, yolo_node_id(fs->nodes, node), map, held);
     node->pusher = 0;
 }
 
@@ -128,11 +133,16 @@ note_push(YoloNodePages *pages, const YoloMap *map)
     pages->pushes++;
 }
 
+typedef struct {
+    YoloNodeRef ref;
+    YoloRange held;
+} Healing;
+
 static void
 heal(void *item, void *context)
 {
-    g_autofree YoloNodeRef *owned = item;
-    g_auto(YoloNodeRef) ref = *owned;
+    g_autofree Healing *job = item;
+    g_auto(YoloNodeRef) ref = job->ref;
     YoloNodePages *pages = &ref.node->pages;
     YoloFs *fs = context;
 
@@ -143,9 +153,9 @@ heal(void *item, void *context)
         note_push(pages, map);
     begin_busy(fs->pages, ref.node, pushing);
     if (pushing)
-        push(fs, ref.node, map);
-    end_busy(fs->pages, ref.node);
+        push(fs, ref.node, map, job->held);
     pages->healing = false;
+    end_busy(fs->pages, ref.node);
 }
 
 void
@@ -211,8 +221,8 @@ yolo_pages_add_handle(YoloFs *fs, const YoloHandle *handle)
 }
 
 /* The kernel empties the cache after the open's reply, and before the handle can be used. */
-static void
-note_use(YoloFs *fs, YoloHandle *handle)
+void
+yolo_pages_note_read(YoloFs *fs, YoloHandle *handle)
 {
     if (!handle->pages.dropping)
         return;
@@ -226,7 +236,7 @@ note_use(YoloFs *fs, YoloHandle *handle)
 void
 yolo_pages_remove_handle(YoloFs *fs, YoloHandle *handle)
 {
-    note_use(fs, handle);
+    yolo_pages_note_read(fs, handle);
 
     pthread_mutex_lock(&fs->pages->lock);
     bool last = --handle->node->pages.handles == 0;
@@ -263,7 +273,7 @@ yolo_pages_await_emptying(YoloFs *fs, YoloHandle *handle)
 {
     const YoloNodePages *pages = &handle->node->pages;
 
-    note_use(fs, handle);
+    yolo_pages_note_read(fs, handle);
 
     YOLO_LOCK_SCOPE(&fs->pages->lock);
     while (pages->busy && !pages->pushing)
@@ -334,25 +344,50 @@ yolo_pages_open(YoloFs *fs, YoloHandle *handle, const YoloFingerprint *seen)
     if (emptying)
         empty(fs, node);
     if (pushing)
-        push(fs, node, map);
+        push(fs, node, map, (YoloRange){0});
     else if (!current)
         await_dead_pusher(node);
     end_busy(fs->pages, node);
     return current || emptying;
 }
 
-void
-yolo_pages_note_read(YoloFs *fs, YoloHandle *handle, bool prefill)
+static bool
+is_booting(const YoloHandle *handle)
 {
-    YoloNodeRef ref;
+    return handle->pages.booted_at && !yolo_handle_is_writable(handle) &&
+           g_get_monotonic_time() - handle->pages.booted_at <= BOOT_US;
+}
 
-    note_use(fs, handle);
-    if (!prefill || yolo_handle_is_writable(handle) ||
-        g_get_monotonic_time() - handle->pages.booted_at > BOOT_US ||
-        atomic_exchange(&handle->node->pages.healing, true))
+bool
+yolo_pages_hit_may_wait(YoloFs *fs, const YoloHandle *handle, const YoloMap *map)
+{
+    const YoloNodePages *pages = &handle->node->pages;
+
+    if (!is_booting(handle) || pages->healing || !yolo_map_is_in_ram(map) ||
+        yolo_recorders_cover(fs, handle->node))
+        return false;
+
+    YOLO_LOCK_SCOPE(&fs->pages->lock);
+    return pages->pushed != map->serial && pages->writers == 0 && !pages->busy;
+}
+
+void
+yolo_pages_note_hit(YoloFs *fs, YoloHandle *handle, const YoloMap *map, YoloRange read)
+{
+    bool waiting = yolo_pages_hit_may_wait(fs, handle, map);
+    Healing job = {.held = waiting ? read : (YoloRange){0}};
+    YoloNodePages *pages = &handle->node->pages;
+
+    if (!is_booting(handle) || atomic_exchange(&pages->healing, true) ||
+        yolo_node_hold(fs->nodes, handle->node_id, &job.ref) < 0)
         return;
-    if (yolo_node_hold(fs->nodes, handle->node_id, &ref) == 0)
-        yolo_lane_push(fs->pages->healers, g_memdup2(&ref, sizeof ref));
+    yolo_lane_push(fs->pages->healers, g_memdup2(&job, sizeof job));
+
+    YOLO_LOCK_SCOPE(&fs->pages->lock);
+    struct timespec deadline = yolo_deadline(PUSH_PATIENCE_US);
+    while (waiting && pages->healing &&
+           pthread_cond_timedwait(&fs->pages->not_busy, &fs->pages->lock, &deadline) != ETIMEDOUT)
+        continue;
 }
 
 void

@@ -10,6 +10,7 @@
 #pragma once
 
 #include "fs/nodes.h"
+#include "fs/push.h"
 
 YoloPages *yolo_pages_new(YoloFs *fs);
 
@@ -29,8 +30,16 @@ void yolo_pages_end_write(YoloFs *fs, YoloNode *node);
 /* Readies the cache for a new handle on this version. Returns whether the kernel may keep it. */
 bool yolo_pages_open(YoloFs *fs, YoloHandle *handle, const YoloFingerprint *seen);
 
-/* Notes a read. With `prefill`, a buffered boot had to ask for recorded blocks. */
-void yolo_pages_note_read(YoloFs *fs, YoloHandle *handle, bool prefill);
+void yolo_pages_note_read(YoloFs *fs, YoloHandle *handle);
+
+/* For a buffered read that hit. Has the file pushed if the handle is booting. */
+void yolo_pages_note_hit(YoloFs *fs, YoloHandle *handle, const YoloMap *map, YoloRange read);
+
+/*
+ * Whether that call would wait for the push, so that no receiving thread may make it. A reader who
+ * went on meanwhile would ask for much of what is being pushed.
+ */
+bool yolo_pages_hit_may_wait(YoloFs *fs, const YoloHandle *handle, const YoloMap *map);
 
 /* Whether the cache is known to hold nothing but this version of the file. */
 bool yolo_pages_are_current(YoloFs *fs, const YoloNode *node, const YoloFingerprint *seen);

@@ -57,14 +57,16 @@ add_run(Push *push, const YoloSpan *run)
 }
 
 static bool
-add_span(Push *push, const YoloMap *map, const YoloSpan *span)
+add_range(Push *push, const YoloMap *map, uint64_t offset, uint64_t end)
 {
-    for (uint64_t offset = span->offset, end = offset + span->length; offset < end;) {
+    while (offset < end) {
         YoloSpan run = yolo_map_run(map, offset, MIN(end, offset + YOLO_MAX_TRANSFER));
 
         if (!add_run(push, &run))
             return false;
         offset += run.length;
+        run.resident->usage->prefill_bytes += run.length;
+        push->fs->state->pages.prefill_bytes += run.length;
     }
     return true;
 }
@@ -79,23 +81,22 @@ compare_positions(const void *left, const void *right)
 }
 
 void
-yolo_push_map(YoloFs *fs, uint64_t node_id, const YoloMap *map)
+yolo_push_map(YoloFs *fs, uint64_t node_id, const YoloMap *map, YoloRange held)
 {
     g_autoptr(GArray) spans = g_array_copy(map->spans);
     Push push = {.fs = fs, .node_id = node_id};
-    guint done = 0;
 
     /* Boot order reads the store from front to back, and keeps ahead of the reader. */
     g_array_sort(spans, compare_positions);
-    while (done < spans->len && add_span(&push, map, &g_array_index(spans, YoloSpan, done)))
-        done++;
+    for (guint i = 0; i < spans->len; i++) {
+        const YoloSpan *span = &g_array_index(spans, YoloSpan, i);
+        uint64_t end = span->offset + span->length;
+
+        if (!add_range(&push, map, span->offset, MIN(end, held.start)) ||
+            !add_range(&push, map, MAX(span->offset, held.end), end))
+            break;
+    }
     flush(&push);
     yolo_buffer_return(fs->buffers, push.buffer);
-    for (guint i = 0; i < done; i++) {
-        const YoloSpan *span = &g_array_index(spans, YoloSpan, i);
-
-        span->resident->usage->prefill_bytes += span->length;
-        fs->state->pages.prefill_bytes += span->length;
-    }
     fs->state->pages.prefills++;
 }

@@ -3,4 +3,10 @@
 
 #include "fs/private.h"
 
-void yolo_push_map(YoloFs *fs, uint64_t node_id, const YoloMap *map);
+typedef struct {
+    uint64_t start;
+    uint64_t end;
+} YoloRange;
+
+/* Leaves out `held`, whose pages the kernel has locked for a request that waits for this push. */
+void yolo_push_map(YoloFs *fs, uint64_t node_id, const YoloMap *map, YoloRange held);

@@ -77,9 +77,11 @@ def test_a_buffered_boot_counts_its_prefill_apart_from_its_hits(mount, base):
     mount.capture("boot", read(base.name, 0, 3 * MIB))
     with reading(mount.remount().path / base.name, "buffered") as read_file:
         read_file(MIB, 256 * KIB)
+        read_file(2 * MIB, BLOCK)
         status = mount.wait_until(lambda status: status["prefills"], "the prefill")
     assert 0 < status["hit_bytes"] < MIB
-    assert status["prefill_bytes"] == status["prefills"] * 3 * MIB
+    assert status["prefills"] == 1
+    assert 2 * MIB < status["prefill_bytes"] <= 3 * MIB
     assert status["images"][0]["prefill_bytes"] == status["prefill_bytes"]
     assert "prefill" in mount.ctl("status").stdout
     metric = f'yolofs_prefill_bytes_total{{mountpoint="{mount.path}"}} '
@@ -92,3 +94,12 @@ def test_a_boot_from_the_disk_counts_against_an_image_that_could_not_serve_it(mo
         os.pwrite(writer, b"new", 0)
         read_direct(mount.path / base.name, 0, 3 * MIB)
     assert mount.images()["boot"]["hit_ratio"] == 0.25
+
+
+def test_a_reader_that_stays_on_a_prefilled_file_is_a_boot_though_it_asks_nothing(full_pool):
+    path = full_pool.path / "in"
+    read_buffered(path, 0, 3 * MIB)
+    full_pool.wait_until(lambda status: status["prefills"], "the prefill")
+    first = states(full_pool)["in"][1]
+    with opened(path):
+        full_pool.wait_until(lambda _: states(full_pool)["in"][1] > first, "a later boot")
