@@ -161,3 +161,20 @@ def test_an_overwrite_on_the_server_shows_at_the_next_open(mounts, source, base,
 
         overwrite_keeping_mtime(witness, seeded(BLOCK, 1))
         assert (source / witness.name).stat().st_ctime_ns == cached != witness.stat().st_ctime_ns
+
+
+def lock(file, mode):
+    """A byte that QEMU locks."""
+    fcntl.fcntl(file, fcntl.F_OFD_SETLK, struct.pack("hhqqi4x", mode, 0, 100, 1, 0))
+
+
+def test_a_lock_through_the_mount_and_one_on_the_server_exclude_each_other(mounts, base):
+    mount = mounts(options=["ro"])
+    with base.open("r+b") as server, (mount.path / base.name).open("rb") as client:
+        lock(client, fcntl.F_RDLCK)
+        with pytest.raises(BlockingIOError):
+            lock(server, fcntl.F_WRLCK)
+        lock(client, fcntl.F_UNLCK)
+        lock(server, fcntl.F_WRLCK)
+        with pytest.raises(BlockingIOError):
+            lock(client, fcntl.F_RDLCK)
