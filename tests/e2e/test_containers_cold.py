@@ -5,7 +5,7 @@ import json
 import pytest
 
 from harness import MIB, run
-from harness.namespace import BIN, CHECKOUT
+from harness.namespace import CHECKOUT, built_programs
 from yololab.containers import Host
 from yololab.disk import MKFS, emulated_disk
 from yololab.engines import ENGINES
@@ -65,18 +65,20 @@ def test_a_learnt_server_reads_nothing_of_its_layers(scratch, name, filesystem):
                     served = host.start(image)
                 host.make_cold()
                 assert len(extents.owners(host.start(image).reads)) > 10
-                assert extents.owners(served.reads) == [], image.name
+                # XFS copies a file up by sharing its blocks, and the copy has its own page cache.
+                copied_up = {"pg_control"} if filesystem == "xfs" else set()
+                assert {path.name for path in extents.owners(served.reads)} <= copied_up, image.name
 
 
 @pytest.mark.full
 def test_the_benchmark_saves_each_part_and_takes_none_twice(scratch):
-    command = [CHECKOUT / "scripts/bench-containers", "--image=minimal", "--repeats=1"]
+    script = ["env", f"YOLO_BIN={built_programs()}", CHECKOUT / "scripts/bench-containers"]
+    command = [*script, "--image=minimal", "--repeats=1"]
     results = scratch / "results.json"
 
     def bench(*measurements):
         """Its exit code tells of times, which a test cannot rely on."""
-        environment = ["env", f"YOLO_BIN={BIN}"]
-        result = run(*environment, *command, "--results", results, *measurements, check=False)
+        result = run(*command, "--results", results, *measurements, check=False)
         assert result.stdout.count("== docker") == len(measurements), result.stderr
         return json.loads(results.read_text())
 
