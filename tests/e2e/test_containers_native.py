@@ -293,6 +293,8 @@ def test_a_running_container_notices_nothing_when_both_processes_are_killed(site
     site.run(serve)
     site.engine.remove_containers()
     site.await_learnt()
+    # Only yolo-runc could make a container depend on the mount.
+    site.wrapped = True
     with site.looping(serve) as wait_for_round:
         before, status = exported(), site.mount.status()
         # The keeper first, or it would replace the worker.
