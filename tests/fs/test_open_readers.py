@@ -115,7 +115,8 @@ def test_a_mapped_write_shows_after_an_open_a_load_and_a_remount(
     with writer_by_mapping(file) as store:
         if mapped == "before":
             store(b"early")
-            mount.capture("boot", read("file", 0, SPAN))
+            # A direct read would write the page back, and so have the next store change the times.
+            mount.capture("boot", read("file", 0, SPAN, "buffered"))
         for word, settle in (
             (b"opens", lambda: None),
             (b"loads", mount.load),
