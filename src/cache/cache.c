@@ -345,7 +345,7 @@ yolo_cache_known_bytes(YoloCache *cache, const char *path)
 }
 
 YoloTrace *
-yolo_cache_pinned_trace(YoloCache *cache, const char *top_layer)
+yolo_cache_loaded_trace(YoloCache *cache, const char *top_layer)
 {
     YOLO_LOCK_SCOPE(&cache->lock);
     g_autoptr(GPtrArray) images = images_for(cache, top_layer);

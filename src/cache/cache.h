@@ -87,9 +87,9 @@ char *yolo_cache_learnt_name(const YoloCache *cache, const char *path);
 uint64_t yolo_cache_known_bytes(YoloCache *cache, const char *path);
 
 /* What is loaded for a start on this layer, with the paths of this source. Takes no I/O. */
-YoloTrace *yolo_cache_pinned_trace(YoloCache *cache, const char *top_layer);
+YoloTrace *yolo_cache_loaded_trace(YoloCache *cache, const char *top_layer);
 
-/* Notes for status how much a start on this layer used that was not pinned. Takes no I/O. */
+/* Notes for status how much a start on this layer used that its images lack. Takes no I/O. */
 void yolo_cache_note_start(YoloCache *cache, const char *top_layer, uint64_t miss_bytes);
 
 typedef struct {

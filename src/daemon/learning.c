@@ -296,10 +296,18 @@ consider_start(YoloLearning *learning)
     g_autoptr(YoloTrace) joined = earlier_trace(learning->worker->cache, top);
     uint32_t blocks = yolo_trace_block_count(joined);
     uint32_t names = yolo_trace_file_count(joined);
-    if (blocks >= max_blocks || !yolo_trace_merge(joined, trace, NULL) ||
+    if (!yolo_trace_merge(joined, trace, NULL) ||
         (yolo_trace_block_count(joined) == blocks && yolo_trace_file_count(joined) == names))
         return;
-    save(learning, top, joined, max_blocks);
+
+    /* Past learn_max, older starts make room, unless this one misses little or could never fit. */
+    bool overflows = blocks > 0 && yolo_trace_block_count(joined) > max_blocks;
+    if (overflows &&
+        (yolo_trace_block_count(trace) > max_blocks ||
+         is_tolerable(bytes_of(joined) - (uint64_t)blocks * YOLO_BLOCK_SIZE, bytes_of(trace)) ||
+         !yolo_trace_merge(trace, joined, NULL)))
+        return;
+    save(learning, top, overflows ? trace : joined, max_blocks);
     if (yolo_trace_block_count(joined) > blocks)
         note_growth(learning, top);
     learning->rests_until = began + (g_get_monotonic_time() - began) * (REST_FACTOR + 1);

@@ -7,17 +7,15 @@
 
 #include <unistd.h>
 
-/* Replicas that start together teach the same, and each recording takes some processor time. */
+/* Each takes a thread. */
 enum {
-    MAX_RECORDINGS = 32,
-    MAX_PER_IMAGE = 4,
+    MAX_RECORDINGS = 64
 };
 
 struct YoloNativeCapture {
     YoloNativeStarts *starts;
     GStrv paths;
     YoloTrace *trace;
-    uint32_t files; /* of the starts that have ended */
     GError *failure;
 };
 
@@ -39,16 +37,16 @@ struct YoloNativeStarts {
     GPtrArray *captures;
 };
 
-/* Needs the lock. Counts those of this capture, and with `top` only those on that layer. */
+/* Needs the lock. Counts those of this capture. */
 static unsigned
-count_running(const YoloNativeStarts *starts, const YoloNativeCapture *capture, const char *top)
+count_running(const YoloNativeStarts *starts, const YoloNativeCapture *capture)
 {
     unsigned count = 0;
 
     for (guint i = 0; i < starts->running->len; i++) {
         const Start *start = starts->running->pdata[i];
 
-        count += start->capture == capture && (!top || g_str_equal(start->top, top));
+        count += start->capture == capture;
     }
     return count;
 }
@@ -83,7 +81,6 @@ end(Start *start, const YoloTrace *trace, const GError *failure)
     YOLO_LOCK_SCOPE(&start->starts->lock);
 
     if (capture) {
-        capture->files += yolo_recording_file_count(start->recording);
         if (!capture->failure && failure)
             capture->failure = g_error_copy(failure);
         if (!capture->failure && trace)
@@ -100,11 +97,11 @@ record(void *data)
     const YoloNativeCapture *capture = start->capture;
     const YoloWorker *worker = start->starts->worker;
     int64_t deadline = capture ? INT64_MAX : g_get_monotonic_time() + worker->state->start_time;
-    g_autoptr(YoloTrace) pinned = yolo_cache_pinned_trace(worker->cache, start->top);
+    g_autoptr(YoloTrace) known = yolo_cache_loaded_trace(worker->cache, start->top);
     g_autoptr(GError) error = NULL;
     YoloRecorded recorded;
 
-    yolo_recording_run(start->recording, pinned, deadline, capture ? capture->paths : NULL,
+    yolo_recording_run(start->recording, known, deadline, capture ? capture->paths : NULL,
                        &recorded, &error);
     report(start, &recorded, error);
     end(start, recorded.trace, error);
@@ -119,8 +116,7 @@ begin(YoloNativeStarts *starts, YoloNativeCapture *capture, const YoloOverlayMou
 {
     g_autoptr(GError) error = NULL;
 
-    if (count_running(starts, capture, NULL) >= MAX_RECORDINGS ||
-        (!capture && count_running(starts, NULL, overlay->layers[0]) >= MAX_PER_IMAGE))
+    if (count_running(starts, capture) >= MAX_RECORDINGS)
         return;
 
     YoloRecording *recording =
@@ -212,7 +208,7 @@ yolo_native_starts_count(YoloNativeStarts *starts)
 {
     YOLO_LOCK_SCOPE(&starts->lock);
 
-    return count_running(starts, NULL, NULL);
+    return count_running(starts, NULL);
 }
 
 YoloNativeCapture *
@@ -221,23 +217,9 @@ yolo_native_capture_start(YoloNativeStarts *starts, char *const *paths)
     YoloNativeCapture *capture = g_new(YoloNativeCapture, 1);
     YOLO_LOCK_SCOPE(&starts->lock);
 
-    *capture = (YoloNativeCapture){starts, g_strdupv((char **)paths), yolo_trace_new(), 0, NULL};
+    *capture = (YoloNativeCapture){starts, g_strdupv((char **)paths), yolo_trace_new(), NULL};
     g_ptr_array_add(starts->captures, capture);
     return capture;
-}
-
-uint32_t
-yolo_native_capture_file_count(YoloNativeCapture *capture)
-{
-    YOLO_LOCK_SCOPE(&capture->starts->lock);
-    uint32_t files = capture->files;
-
-    for (guint i = 0; i < capture->starts->running->len; i++) {
-        const Start *start = capture->starts->running->pdata[i];
-
-        files += start->capture == capture ? yolo_recording_file_count(start->recording) : 0;
-    }
-    return files;
 }
 
 YoloTrace *
@@ -254,7 +236,7 @@ yolo_native_capture_stop(YoloNativeCapture *capture, GError **error)
         if (start->capture == capture)
             yolo_recording_stop(start->recording);
     }
-    while (count_running(starts, capture, NULL) > 0)
+    while (count_running(starts, capture) > 0)
         pthread_cond_wait(&starts->ended, &starts->lock);
     g_strfreev(capture->paths);
     if (!capture->failure)

@@ -17,8 +17,5 @@ typedef struct YoloNativeCapture YoloNativeCapture;
 /* Records the containers that start from now on. `paths` are as for yolo_recorder_start(). */
 YoloNativeCapture *yolo_native_capture_start(YoloNativeStarts *starts, char *const *paths);
 
-/* The files that its containers have opened so far. */
-uint32_t yolo_native_capture_file_count(YoloNativeCapture *capture);
-
 /* Frees the capture. Returns what it recorded, which may be nothing. */
 YoloTrace *yolo_native_capture_stop(YoloNativeCapture *capture, GError **error);

@@ -80,8 +80,6 @@ report_progress(Connection *connection, Reply *reply, GError **error)
         return yolo_fail(error, "nothing is being captured");
     if (!yolo_recorder_progress(connection->recorder, &files, &bytes, error))
         return false;
-    if (connection->native)
-        files += yolo_native_capture_file_count(connection->native);
     g_variant_dict_insert(&reply->fields, "files", "u", files);
     g_variant_dict_insert(&reply->fields, "bytes", "t", bytes);
     return true;

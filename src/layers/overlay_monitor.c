@@ -14,6 +14,11 @@ enum {
     /* How often to look for a rootless engine's namespace: before one is found, and otherwise. */
     SEARCH_MS = 100,
     REVIEW_MS = 2000,
+
+    /* Neither that search nor a user who keeps mounting may take a processor. */
+    REST_PER_SEARCH = 50,
+    REST_PER_UPDATE = 2,
+
     READ_PIECE = 64 << 10,
 };
 
@@ -22,6 +27,7 @@ typedef struct {
     const char *source;
     YoloOverlayEvents events;
     GArray *namespaces;
+    int search_ms;
     GHashTable *overlays; /* the device of each that is mounted, to its options */
 } Monitor;
 
@@ -32,6 +38,7 @@ yolo_overlay_mount_copy(const YoloOverlayMount *overlay)
 
     copy->mountpoint = g_strdup(overlay->mountpoint);
     copy->layers = g_strdupv(overlay->layers);
+    copy->upper = g_strdup(overlay->upper);
     return copy;
 }
 
@@ -40,6 +47,7 @@ yolo_overlay_mount_free(YoloOverlayMount *overlay)
 {
     g_free(overlay->mountpoint);
     g_strfreev(overlay->layers);
+    g_free(overlay->upper);
     g_free(overlay);
 }
 
@@ -69,11 +77,12 @@ announce(const Monitor *monitor, pid_t pid, const YoloMountEntry *entry)
 
     g_auto(GStrv) all = yolo_lowerdirs_find_layers(&options, entry->path, &error);
     g_auto(GStrv) layers = all ? layers_in_source(monitor, all) : NULL;
+    const char *upper = options.upper ? yolo_path_beneath(options.upper, monitor->source) : NULL;
     if (layers && *layers)
         events->mounted(events->context,
-                        &(YoloOverlayMount){pid, entry->path, entry->device, layers,
+                        &(YoloOverlayMount){pid, entry->path, entry->device, layers, (char *)upper,
                                             yolo_overlay_options_have_index(&options)});
-    else if (error && options.upper && yolo_path_beneath(options.upper, monitor->source))
+    else if (error && upper)
         events->failed(events->context, error->message);
     yolo_overlay_options_clear(&options);
 }
@@ -152,7 +161,8 @@ await_change(const Monitor *monitor)
     for (;;) {
         bool rootless = yolo_namespaces_may_appear(monitor->source_fd);
 
-        if (poll(fds, 2 * (nfds_t)count, rootless && count == 1 ? SEARCH_MS : REVIEW_MS) > 0)
+        if (poll(fds, 2 * (nfds_t)count, rootless && count == 1 ? monitor->search_ms : REVIEW_MS) >
+            0)
             break;
         if (rootless || count == 0)
             return true;
@@ -164,6 +174,16 @@ await_change(const Monitor *monitor)
     return false;
 }
 
+/* This thread's, in microseconds. */
+static int64_t
+processor_time(void)
+{
+    struct timespec time;
+
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+    return time.tv_sec * G_USEC_PER_SEC + time.tv_nsec / 1000;
+}
+
 static void *
 run(void *data)
 {
@@ -172,11 +192,17 @@ run(void *data)
     /* On a busy host, a short container must not come and go unseen. */
     setpriority(PRIO_PROCESS, (id_t)gettid(), PRIO_MIN);
     for (;;) {
-        if (await_change(monitor)) {
+        bool search = await_change(monitor);
+        int64_t began = processor_time();
+
+        if (search) {
             g_array_unref(monitor->namespaces);
             monitor->namespaces = yolo_namespaces_find(monitor->source_fd);
+            monitor->search_ms =
+                MAX(SEARCH_MS, (int)((processor_time() - began) * REST_PER_SEARCH / 1000));
         }
         update(monitor);
+        g_usleep((gulong)(processor_time() - began) * REST_PER_UPDATE);
     }
     return NULL;
 }
@@ -186,7 +212,8 @@ yolo_overlay_monitor_start(int source_fd, const char *source, YoloOverlayEvents 
 {
     Monitor *monitor = g_new(Monitor, 1);
 
-    *monitor = (Monitor){source_fd, source, events, yolo_namespaces_find(source_fd), NULL};
+    *monitor =
+        (Monitor){source_fd, source, events, yolo_namespaces_find(source_fd), SEARCH_MS, NULL};
     update(monitor);
     return yolo_thread_start("overlays", run, monitor);
 }

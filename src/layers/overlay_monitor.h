@@ -13,6 +13,7 @@ typedef struct {
     char *mountpoint;
     dev_t device;
     GStrv layers;   /* those of the image that are in the source, relative to it, uppermost first */
+    char *upper;    /* likewise, or NULL */
     bool exclusive; /* with index=on, nobody can mount its upperdir again for as long as it lives */
 } YoloOverlayMount;
 

@@ -2,43 +2,38 @@
 
 #include "base/error.h"
 #include "base/io.h"
+#include "base/lock.h"
 #include "layers/namespaces.h"
 #include "layers/used_names.h"
 #include "layers/used_pages.h"
 
 #include <fcntl.h>
 #include <poll.h>
-#include <stdatomic.h>
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/fanotify.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
+/* The kernel may drop dentries and pages, so a long start is looked at on the way too. */
 enum {
-    /* Each event that is read takes a descriptor. */
-    EVENTS_AT_ONCE = 8,
-
-    /* Samples are taken often while the container finds new files or pages, and rarely later. */
-    MIN_PAUSE_US = 2000,
-    MAX_PAUSE_US = 250000,
-    PAUSE_PER_WORK = 8,
-    IDLE_PER_PAUSE = 8,
-
-    /* The kernel may drop dentries, so a long start has its names collected on the way too. */
-    FIRST_NAMES_US = 4 * G_USEC_PER_SEC,
+    FIRST_LOOK_US = 4 * G_USEC_PER_SEC,
+    LOOK_FACTOR = 4,
 };
 
 struct YoloRecording {
     YoloOverlayMount *overlay;
     int source_fd;
-    int events;
     int stop;
-    atomic_bool started;
-    atomic_uint files;
+
+    pthread_mutex_t lock; /* guards `events` against other threads */
+    int events;           /* -1 once the container has started */
 };
 
-/* A queued event holds its mount, so the engine's own is left out: it could not be unmounted. */
+/*
+ * A queued event holds its mount, so the engine's own is left out: it could not be unmounted. No
+ * event is ever read, since that would open the file, and so break a container's lease on it.
+ */
 static bool
 mark(const YoloRecording *recording)
 {
@@ -61,9 +56,9 @@ yolo_recording_new(const YoloOverlayMount *overlay, int source_fd, GError **erro
 
     recording->overlay = yolo_overlay_mount_copy(overlay);
     recording->source_fd = source_fd;
+    pthread_mutex_init(&recording->lock, NULL);
     recording->stop = eventfd(0, EFD_CLOEXEC);
-    recording->events = fanotify_init(FAN_CLASS_NOTIF | FAN_CLOEXEC | FAN_NONBLOCK,
-                                      O_RDONLY | O_NONBLOCK | O_LARGEFILE | O_NOATIME | O_CLOEXEC);
+    recording->events = fanotify_init(FAN_CLASS_NOTIF | FAN_CLOEXEC, O_RDONLY);
     if (recording->stop >= 0 && recording->events >= 0 && mark(recording))
         return recording;
     yolo_fail_errno(error, "cannot watch %s with fanotify", overlay->mountpoint);
@@ -89,56 +84,39 @@ yolo_recording_stop(YoloRecording *recording)
 void
 yolo_recording_follow(YoloRecording *recording)
 {
-    if (!recording->started)
+    YOLO_LOCK_SCOPE(&recording->lock);
+
+    if (recording->events >= 0)
         mark(recording);
 }
 
-uint32_t
-yolo_recording_file_count(const YoloRecording *recording)
-{
-    return recording->files;
-}
-
-/* Waits until `until`, or for an event too. Returns false if the recording is to end. */
+/* Returns false if the recording was stopped. */
 static bool
-await(const YoloRecording *recording, int64_t until, int64_t deadline, bool for_event)
+await(const YoloRecording *recording, int64_t until, short *opened)
 {
     struct pollfd fds[] = {{recording->stop, POLLIN, 0}, {recording->events, POLLIN, 0}};
-    int64_t left = MAX(MIN(until, deadline) - g_get_monotonic_time(), 0);
+    int64_t left = MAX(until - g_get_monotonic_time(), 0);
 
-    ppoll(fds, for_event ? 2 : 1,
+    ppoll(fds, opened ? 2 : 1,
           &(struct timespec){left / G_USEC_PER_SEC, left % G_USEC_PER_SEC * 1000}, NULL);
-    if (for_event)
-        return fds[1].revents != 0;
-    return !fds[0].revents && g_get_monotonic_time() < deadline;
+    if (opened)
+        *opened = fds[1].revents;
+    return !fds[0].revents;
 }
 
-/* Returns whether a file was opened for the first time. Stops early if opens keep coming. */
-static bool
-read_events(YoloRecording *recording, YoloUsedPages *pages)
+static void
+close_events(YoloRecording *recording)
 {
-    int64_t until = g_get_monotonic_time() + MAX_PAUSE_US;
-    struct fanotify_event_metadata events[EVENTS_AT_ONCE];
-    bool any_new = false;
+    g_auto(YoloFd) events = -1;
+    YOLO_LOCK_SCOPE(&recording->lock);
 
-    for (ssize_t size; g_get_monotonic_time() < until &&
-                       (size = read(recording->events, events, sizeof events)) > 0;) {
-        for (size_t i = 0; i < (size_t)size / sizeof *events; i++) {
-            g_auto(YoloFd) fd = events[i].fd;
-
-            any_new |= fd >= 0 && yolo_used_pages_note_open(pages, events[i].pid, fd);
-        }
-    }
-    recording->files = yolo_used_pages_file_count(pages);
-    return any_new;
+    events = g_steal_fd(&recording->events);
 }
 
-static int
-copy_overlay(const YoloRecording *recording)
+static GList *
+sorted(GHashTable *names)
 {
-    const YoloOverlayMount *overlay = recording->overlay;
-
-    return yolo_namespace_copy_mount(overlay->pid, overlay->mountpoint, overlay->device);
+    return g_list_sort(g_hash_table_get_keys(names), (GCompareFunc)strcmp);
 }
 
 /*
@@ -148,38 +126,29 @@ copy_overlay(const YoloRecording *recording)
 static bool
 observe(YoloRecording *recording, int64_t deadline, YoloUsedPages *pages, GHashTable *names)
 {
-    g_auto(YoloFd) copy = copy_overlay(recording);
+    const YoloOverlayMount *overlay = recording->overlay;
+    g_auto(YoloFd) copy =
+        yolo_namespace_copy_mount(overlay->pid, overlay->mountpoint, overlay->device);
     int64_t began = g_get_monotonic_time();
-    int64_t news_at = began;
-    int64_t names_after = FIRST_NAMES_US;
 
     if (copy < 0)
         return false;
 
-    /* This thread may have the monitor's priority, and the rest must not push the container aside.
-     */
+    /* This thread may have the monitor's priority, and the rest must not push containers aside. */
     setpriority(PRIO_PROCESS, (id_t)gettid(), getpriority(PRIO_PROCESS, (id_t)getpid()));
-    for (bool running = true;;) {
-        int64_t before = g_get_monotonic_time();
+    close_events(recording);
+    for (int64_t after = FIRST_LOOK_US; copy >= 0; after *= LOOK_FACTOR) {
+        bool goes_on =
+            await(recording, MIN(began + after, deadline), NULL) && began + after < deadline;
 
-        if (read_events(recording, pages))
-            news_at = before;
-        if (yolo_used_pages_sample(pages))
-            news_at = before;
+        yolo_used_names_collect(overlay, copy, recording->source_fd, names);
+        if (!goes_on)
+            yolo_close(&copy);
 
-        int64_t now = g_get_monotonic_time();
-        if (!running || now - began > names_after) {
-            yolo_used_names_collect(copy, recording->source_fd, recording->overlay->layers, pages,
-                                    names);
-            names_after *= 4;
-        }
-        if (!running)
-            return true;
-
-        int64_t pause = CLAMP((now - news_at) / IDLE_PER_PAUSE, MIN_PAUSE_US, MAX_PAUSE_US);
-        running =
-            await(recording, now + MAX(pause, (now - before) * PAUSE_PER_WORK), deadline, false);
+        g_autoptr(GList) paths = sorted(names);
+        yolo_used_pages_collect(pages, paths);
     }
+    return true;
 }
 
 static bool
@@ -192,57 +161,45 @@ is_wanted(char *const *paths, const char *path)
     return wanted;
 }
 
-/* The hard link that has a file's pages in the boot image keeps them. */
-static int
-compare_names(const void *a, const void *b, void *pages)
-{
-    int order =
-        yolo_used_pages_has_pinned_pages(pages, b) - yolo_used_pages_has_pinned_pages(pages, a);
-
-    return order ? order : strcmp(a, b);
-}
-
 static bool
-make_trace(const YoloRecording *recording, YoloUsedPages *pages, GHashTable *names,
-           char *const *paths, YoloRecorded *recorded, GError **error)
+make_trace(const YoloRecording *recording, const YoloTrace *known, const YoloUsedPages *pages,
+           GHashTable *names, char *const *paths, YoloRecorded *recorded, GError **error)
 {
     g_autoptr(YoloTrace) trace = yolo_trace_new();
-    g_autoptr(GList) sorted =
-        g_list_sort_with_data(g_hash_table_get_keys(names), compare_names, pages);
+    g_autoptr(GList) all = sorted(names);
 
     for (char **layer = recording->overlay->layers; *layer; layer++) {
         if (is_wanted(paths, *layer) && !yolo_trace_add_layer(trace, *layer, error))
             return false;
     }
-    for (const GList *name = sorted; name; name = name->next) {
-        uint64_t inode = GPOINTER_TO_SIZE(g_hash_table_lookup(names, name->data));
-
+    for (const GList *name = all; name; name = name->next) {
         if (!is_wanted(paths, name->data))
             continue;
-        if (!yolo_used_pages_add(pages, name->data, inode, trace, &recorded->miss_bytes, error))
+        if (!yolo_used_pages_add(pages, name->data, trace, &recorded->miss_bytes, error))
             return false;
-        recorded->miss_names += !yolo_used_pages_is_pinned(pages, name->data);
+        recorded->miss_names += !yolo_trace_has_file(known, name->data);
     }
     recorded->trace = g_steal_pointer(&trace);
     return true;
 }
 
 bool
-yolo_recording_run(YoloRecording *recording, const YoloTrace *pinned, int64_t deadline,
+yolo_recording_run(YoloRecording *recording, const YoloTrace *known, int64_t deadline,
                    char *const *paths, YoloRecorded *recorded, GError **error)
 {
-    g_autoptr(YoloUsedPages) pages = yolo_used_pages_new(recording->source_fd, pinned);
+    g_autoptr(YoloUsedPages) pages = yolo_used_pages_new(recording->source_fd, known);
     g_autoptr(GHashTable) names = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    short opened;
 
     *recorded = (YoloRecorded){0};
-    if (!await(recording, deadline, deadline, true))
+    await(recording, deadline, &opened);
+    if (!opened)
         return true;
-    recording->started = true;
     if (recording->overlay->exclusive)
         return yolo_fail(error, "%s cannot be recorded, since the overlay has index=on",
                          recording->overlay->mountpoint);
     if (!observe(recording, deadline, pages, names))
         return yolo_fail(error, "%s was unmounted before it could be recorded",
                          recording->overlay->mountpoint);
-    return make_trace(recording, pages, names, paths, recorded, error);
+    return make_trace(recording, known, pages, names, paths, recorded, error);
 }

@@ -1,7 +1,6 @@
 /*
  * Records what a container uses of its layers, while it runs on the overlay that its engine made.
- * The container never waits for this: fanotify only reports its opens afterwards, and the rest is
- * read from the kernel's caches (see used_names.h and used_pages.h).
+ * All of that is read from the kernel's caches afterwards: see used_names.h and used_pages.h.
  *
  * A start begins with the first open through another mount of the overlay than the engine's own.
  * So an overlay that is mounted only to create a container, or to copy from it, records nothing.
@@ -13,21 +12,21 @@
 
 typedef struct YoloRecording YoloRecording;
 
-/* From now on opens are queued. Does not wait for the disk. */
+/* From now on a start is noticed. Does not wait for the disk. */
 YoloRecording *yolo_recording_new(const YoloOverlayMount *overlay, int source_fd, GError **error);
 void yolo_recording_free(YoloRecording *recording);
 
 typedef struct {
     YoloTrace *trace;    /* the caller frees it; NULL if no container started */
-    uint64_t miss_bytes; /* of that, what was not pinned */
+    uint64_t miss_bytes; /* of that, what was not known */
     uint32_t miss_names;
 } YoloRecorded;
 
 /*
- * Records until it is stopped, or until this monotonic time. `pinned` is what is pinned for the
- * start. Of its names the trace has those at or beneath `paths`, or all if there are none.
+ * Records until it is stopped, or until this monotonic time. `known` is what the start's boot
+ * images have. Of its names the trace has those at or beneath `paths`, or all if there are none.
  */
-bool yolo_recording_run(YoloRecording *recording, const YoloTrace *pinned, int64_t deadline,
+bool yolo_recording_run(YoloRecording *recording, const YoloTrace *known, int64_t deadline,
                         char *const *paths, YoloRecorded *recorded, GError **error);
 
 /* Other threads may call these. */
@@ -36,5 +35,3 @@ void yolo_recording_stop(YoloRecording *recording);
 
 /* Until its container starts, follows whichever overlay is at the mountpoint now. */
 void yolo_recording_follow(YoloRecording *recording);
-
-uint32_t yolo_recording_file_count(const YoloRecording *recording);

@@ -14,6 +14,10 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
+enum {
+    MAX_CHANGED = 4096 /* in one directory of the upperdir */
+};
+
 /* A directory of the overlay that has yet to be searched. */
 typedef struct {
     char *path;
@@ -24,7 +28,7 @@ typedef struct {
     int overlay;
     char *const *layers;
     int *roots;
-    const YoloUsedPages *pages;
+    int upper;
     GHashTable *names;
     GQueue directories;
 } Walk;
@@ -51,12 +55,12 @@ open_cached(int directory, const char *name)
 }
 
 static void
-add(const Walk *walk, guint layer, const char *path, uint64_t inode)
+add(const Walk *walk, guint layer, const char *path)
 {
     g_autofree char *whole = g_build_filename(walk->layers[layer], path, NULL);
 
-    if (yolo_trace_check_path(whole, NULL) && (inode || !g_hash_table_contains(walk->names, whole)))
-        g_hash_table_insert(walk->names, g_steal_pointer(&whole), GSIZE_TO_POINTER(inode));
+    if (yolo_trace_check_path(whole, NULL))
+        g_hash_table_add(walk->names, g_steal_pointer(&whole));
 }
 
 /* Such a directory hides those of lower layers. A rootless engine uses the second name. */
@@ -73,12 +77,11 @@ is_opaque(int root, const char *path)
 
 /* `met` has the names that higher layers gave, each with its Directory if lower ones add to it. */
 static void
-try_name(Walk *walk, const Directory *parent, int fd, guint layer, const struct dirent *entry,
-         GHashTable *met)
+try_name(Walk *walk, const Directory *parent, int fd, guint layer, const char *name,
+         GHashTable *changed, GHashTable *met)
 {
-    const char *name = entry->d_name;
     Directory *directory = NULL;
-    struct stat status = {.st_mode = entry->d_type == DT_REG ? S_IFREG : 0, .st_ino = entry->d_ino};
+    struct stat status = {0};
 
     if (g_hash_table_lookup_extended(met, name, NULL, (void **)&directory)) {
         if (!directory)
@@ -86,8 +89,8 @@ try_name(Walk *walk, const Directory *parent, int fd, guint layer, const struct 
     } else {
         g_auto(YoloFd) found = open_cached(fd, name);
 
-        /* ENOENT is a cached answer too. A file that was opened and then deleted has no dentry. */
-        if (found < 0 ? errno != ENOENT && !yolo_used_pages_was_opened(walk->pages, entry->d_ino)
+        /* ENOENT is a cached answer too. A name that was deleted has a whiteout, and no dentry. */
+        if (found < 0 ? errno != ENOENT && !g_hash_table_contains(changed, name)
                       : fstat(found, &status) < 0)
             return;
     }
@@ -100,7 +103,20 @@ try_name(Walk *walk, const Directory *parent, int fd, guint layer, const struct 
     if (directory && is_opaque(walk->roots[layer], path))
         directory = NULL;
     g_hash_table_insert(met, g_strdup(name), directory);
-    add(walk, layer, path, S_ISREG(status.st_mode) ? status.st_ino : 0);
+    add(walk, layer, path);
+}
+
+static GHashTable *
+list_changed(const Walk *walk, const char *path)
+{
+    GHashTable *names = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(YoloListing) listing = yolo_listing_open(walk->upper, path);
+
+    for (const struct dirent *entry;
+         g_hash_table_size(names) < MAX_CHANGED && (entry = yolo_listing_next(listing));) {
+        g_hash_table_add(names, g_strdup(entry->d_name));
+    }
+    return names;
 }
 
 static void
@@ -108,6 +124,7 @@ search(Walk *walk, const Directory *directory)
 {
     g_auto(YoloFd) fd = yolo_open_in_mount(walk->overlay, directory->path);
     g_autoptr(GHashTable) met = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GHashTable) changed = list_changed(walk, directory->path);
     struct stat status;
 
     /* A cached lookup fails unless the directory's ACL is cached too, which this sees to. */
@@ -121,18 +138,19 @@ search(Walk *walk, const Directory *directory)
          */
         setfsuid(status.st_uid);
         for (const struct dirent *entry; (entry = yolo_listing_next(listing));)
-            try_name(walk, directory, fd, layer, entry, met);
+            try_name(walk, directory, fd, layer, entry->d_name, changed, met);
         setfsuid(geteuid());
     }
 }
 
 void
-yolo_used_names_collect(int overlay, int source_fd, char *const *layers, const YoloUsedPages *pages,
-                        GHashTable *names)
+yolo_used_names_collect(const YoloOverlayMount *overlay, int root, int source_fd, GHashTable *names)
 {
-    guint count = g_strv_length((char **)layers);
+    char *const *layers = overlay->layers;
+    guint count = g_strv_length(overlay->layers);
     g_autofree int *roots = g_new(int, count);
-    Walk walk = {overlay, layers, roots, pages, names, G_QUEUE_INIT};
+    g_auto(YoloFd) upper = overlay->upper ? yolo_layer_root_open(source_fd, overlay->upper) : -1;
+    Walk walk = {root, layers, roots, upper, names, G_QUEUE_INIT};
     Directory *directory = enqueue(&walk, "");
 
     for (guint layer = 0; layer < count; layer++) {

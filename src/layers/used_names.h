@@ -4,12 +4,12 @@
  */
 #pragma once
 
-#include "layers/used_pages.h"
+#include "layers/overlay_monitor.h"
 
 /*
- * Adds the paths in the source of the names that are cached in `overlay`, a descriptor of its root,
- * to `names`. The value of each is the inode number that the overlay shows for a regular file, or
- * else 0. A directory is added in every layer that has it, since a lookup searches them all.
+ * Adds the paths in the source of the names that are cached in the overlay to the set `names`.
+ * `root` is a descriptor of the overlay's root. A directory is added in every layer that has it,
+ * since a lookup searches them all.
  */
-void yolo_used_names_collect(int overlay, int source_fd, char *const *layers,
-                             const YoloUsedPages *pages, GHashTable *names);
+void yolo_used_names_collect(const YoloOverlayMount *overlay, int root, int source_fd,
+                             GHashTable *names);

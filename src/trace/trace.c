@@ -337,6 +337,12 @@ yolo_trace_head(const YoloTrace *trace, uint32_t blocks)
     return head;
 }
 
+bool
+yolo_trace_has_file(const YoloTrace *trace, const char *path)
+{
+    return g_tree_lookup_extended(trace->files, path, NULL, NULL);
+}
+
 uint32_t
 yolo_trace_file_count(const YoloTrace *trace)
 {

@@ -75,6 +75,7 @@ bool yolo_trace_merge(YoloTrace *trace, const YoloTrace *other, GError **error);
 /* A copy with only the blocks that were read first, up to this many. */
 YoloTrace *yolo_trace_head(const YoloTrace *trace, uint32_t blocks);
 
+bool yolo_trace_has_file(const YoloTrace *trace, const char *path);
 uint32_t yolo_trace_file_count(const YoloTrace *trace);
 const char *yolo_trace_path(const YoloTrace *trace, uint32_t file);
 uint32_t yolo_trace_block_count(const YoloTrace *trace);

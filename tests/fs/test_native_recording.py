@@ -32,9 +32,7 @@ def mount(mounts):
 
 @pytest.mark.threads
 @pytest.mark.page_cache
-def test_a_start_is_learnt_with_the_files_that_it_opened_and_the_names_that_it_saw(
-    mount, container
-):
+def test_a_start_is_learnt_with_the_files_that_it_read_and_the_names_that_it_saw(mount, container):
     start(mount, container, "read('usr/bin/link'); read('top'); os.stat('etc/stat-only')")
     files, names = contents(mount)
     assert files == {TOOL: MIB, "0/diff/top": BLOCK}
@@ -110,21 +108,50 @@ def test_of_a_large_cached_file_only_what_is_mapped_is_learnt_and_nothing_is_evi
         running(container, "touch('large', 8 << 20, 24 << 20)"),
     ):
         await_idle(mount)
-    assert 2 * BLOCK < contents(mount)[0]["0/diff/large"] <= (2 + 2 * 16) * BLOCK
+    assert 2 * BLOCK < contents(mount)[0]["0/diff/large"] <= 2 * 16 * BLOCK
 
     # The kernel may reclaim a few idle pages by itself.
     assert resident_bytes(large) > 30 * MIB
 
 
 @pytest.mark.page_cache
-def test_what_a_cold_start_reads_of_a_known_file_is_added(mount, container):
-    large = write_in_pages(container.layers[0] / "large", 40 * MIB)
-    code = "fd = os.open('large', os.O_RDONLY); os.pread(fd, 4096, 20 << 20)"
-    start(mount, container, code)
-    assert contents(mount)[0] == {"0/diff/large": BLOCK}
-    evict(large)
-    start(mount, container, code)
-    assert contents(mount)[0] == {"0/diff/large": 2 * BLOCK}
+@pytest.mark.parametrize("cold", [False, True], ids=["after a pull", "cold"])
+def test_of_a_large_file_only_what_is_read_is_learnt(mount, container, cold):
+    large = write_in_pages(container.layers[0] / "large", 8 * MIB)
+    for count, offset in enumerate((2 * MIB, 6 * MIB), 1):
+        if cold:
+            evict(large)
+        start(mount, container, f"os.pread(os.open('large', os.O_RDONLY), 4096, {offset})")
+        assert contents(mount)[0] == {"0/diff/large": count * BLOCK}
+
+
+@pytest.mark.page_cache
+def test_what_a_process_had_mapped_when_it_ended_is_learnt(mount, container):
+    write_in_pages(container.layers[0] / "large", 8 * MIB)
+    for _ in range(2):
+        start(mount, container, "touch('large', 2 << 20, 6 << 20)")
+        assert 2 * BLOCK <= contents(mount)[0]["0/diff/large"] <= 2 * 16 * BLOCK
+
+
+def test_a_containers_lease_is_not_broken(mount, container):
+    code = """
+import fcntl, time
+fd = os.open('leased', os.O_RDWR | os.O_CREAT)
+fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+time.sleep(0.3)
+print(fcntl.fcntl(fd, fcntl.F_GETLEASE) == fcntl.F_WRLCK)
+"""
+    assert start(mount, container, code) == "True\n"
+
+
+@pytest.mark.page_cache
+def test_a_full_image_makes_room_for_a_new_command_but_not_for_a_backup(mounts, container):
+    for name in "abc":
+        write_in_pages(container.layers[0] / name, MIB // 2)
+    mount = mounts(options=["learn", "learn_max=1M"])
+    for code in ("read('a'); read('b')", "read('c')", "read('usr/bin/tool'); read('a')"):
+        start(mount, container, code)
+    assert contents(mount)[0] == {"0/diff/c": MIB // 2, "0/diff/a": MIB // 2}
 
 
 def test_an_overlay_that_only_its_engine_reads_is_no_start(mount, container):

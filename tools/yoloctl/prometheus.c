@@ -54,7 +54,7 @@ static const Metric image_metrics[] = {
     {"ram_bytes", "image_ram_bytes", "Its block data in RAM."},
     {"pinned_bytes", "image_pinned_bytes", "What it has locked in the page cache."},
     {"pinned_names", "image_pinned_names", "Names of its layers that it keeps cached."},
-    {"last_start_miss_bytes", "image_last_start_miss_bytes", "What its last start used unpinned."},
+    {"last_start_miss_bytes", "image_last_start_miss_bytes", "What its last start missed."},
     {"file_bytes", "image_file_bytes", "Its size in the store."},
 };
 

@@ -46,12 +46,13 @@ print_pins(JsonObject *image)
 }
 
 static void
-print_images(JsonArray *images)
+print_images(JsonArray *images, bool learns)
 {
     int width = 4;
 
     if (json_array_get_length(images) == 0) {
-        puts("\nThere are no boot images yet; yoloctl capture makes one.");
+        printf("\nThere are no boot images yet; %s makes one.\n",
+               learns ? "the first boot or container start" : "yoloctl capture");
         return;
     }
     for (guint i = 0; i < json_array_get_length(images); i++)
@@ -116,7 +117,8 @@ print_status(JsonObject *status)
                yolo_json_number(status, "starts_bypassed"));
     if (yolo_json_text(status, "last_bypass_reason"))
         printf("        last bypassed because: %s\n", yolo_json_text(status, "last_bypass_reason"));
-    print_images(json_object_get_array_member(status, "images"));
+    print_images(json_object_get_array_member(status, "images"),
+                 yolo_json_number(status, "store_max") > 0);
 }
 
 static bool
