@@ -37,8 +37,8 @@ _STORE/NAME.yolo_ and serves it. The store needs room for the blocks,
 uncompressed, while this runs.
 
 It also records each container that starts on the source's layers meanwhile.
-Under *layers=native* that includes the kernel's readahead, and leaves out
-overlays that are mounted with *index=on*.
+Under *layers=native* that is inferred from the kernel's caches, and can be up to
+twice what was read. An overlay with *index=on* cannot be recorded.
 
 With none of the first three options, it ends when _COMMAND_ exits. With one of
 them it stops _COMMAND_ at the end, with every process that has not left its
@@ -352,8 +352,8 @@ restarts and upgrades.
 
 	A container image under *layers=native* also has *pinned_bytes* and
 	*pinned_names*. Its *bound_files* and *bound_bytes* are what is pinned, and its
-	*hit_bytes* stay 0. *last_start_miss_bytes* is what its last start used that was
-	not pinned, and so came from the disk unless the page cache had it. It is null
+	*hit_bytes* stay 0. *last_start_miss_bytes* is what its last start used that its
+	boot images lack, and so came from the disk unless the page cache had it. It is null
 	until a start has been watched.
 
 An image's state is one of:

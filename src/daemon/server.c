@@ -121,8 +121,7 @@ save_capture(Connection *connection, Reply *reply, GError **error)
         return false;
 
     g_autofree char *path = yolo_store_path(worker->state->cache.store, connection->name);
-    if (connection->has_native_starts)
-        g_variant_dict_insert(&reply->fields, "exact", "b", FALSE);
+    g_variant_dict_insert(&reply->fields, "inferred", "b", connection->has_native_starts);
     g_variant_dict_insert(&reply->fields, "path", "^ay", path);
     g_variant_dict_insert(&reply->fields, "files", "u", saved.files);
     g_variant_dict_insert(&reply->fields, "bytes", "t", saved.bytes);

@@ -1,6 +1,7 @@
 #include "layers/used_pages.h"
 
 #include "base/io.h"
+#include "layers/elf_data.h"
 #include "layers/page_flags.h"
 
 #include <string.h>
@@ -154,23 +155,52 @@ yolo_used_pages_free(YoloUsedPages *used)
     g_free(used);
 }
 
+/* Sets the byte of each page that is cached, and neither known nor used yet. */
+static uint8_t *
+candidates(int fd, const File *file)
+{
+    uint8_t *pages = yolo_cached_pages(fd, file->count);
+
+    for (size_t page = 0; page < file->count; page++)
+        pages[page] &= !(file->pages[page] & (KNOWN | USED));
+    return pages;
+}
+
+/*
+ * If pages of a known file came from the disk and none is marked, they were used in a way that
+ * leaves no mark, as through a mapping with MADV_RANDOM. Then all that came count.
+ */
+static void
+add_unmarked_arrivals(int fd, const File *file, uint8_t *pages)
+{
+    g_autofree uint8_t *cached = candidates(fd, file);
+
+    for (size_t page = 0; page < file->count; page++) {
+        if (!(file->pages[page] & CACHED_BEFORE) && (pages[page] || file->pages[page] & USED))
+            return;
+    }
+    for (size_t page = 0; page < file->count; page++)
+        pages[page] |= cached[page] && !(file->pages[page] & CACHED_BEFORE);
+}
+
 static void
 collect_file(const YoloUsedPages *used, YoloPageFlags *flags, const char *path, File *file)
 {
     g_auto(YoloFd) fd = open_file(used, path, file);
-    g_autofree uint8_t *pages = yolo_cached_pages(fd, file->count);
+    g_autofree uint8_t *pages = candidates(fd, file);
 
-    for (size_t page = 0; page < file->count; page++)
-        pages[page] &= !(file->pages[page] & (KNOWN | USED));
     if (!memchr(pages, 1, file->count))
         return;
     yolo_page_flags_keep_used(flags, fd, pages, file->count);
-    if (!file->is_known && file->count * used->page_size <= FAULT_AROUND &&
-        memchr(pages, 1, file->count))
+    if (file->is_known)
+        add_unmarked_arrivals(fd, file, pages);
+    else if (file->count * used->page_size <= FAULT_AROUND && memchr(pages, 1, file->count))
         memset(pages, 1, file->count);
+    else if (pages[0])
+        yolo_elf_add_data_pages(fd, pages, file->count);
     for (size_t page = 0; page < file->count; page++) {
+        file->left -= pages[page] && !(file->pages[page] & USED);
         file->pages[page] |= pages[page] ? USED : 0;
-        file->left -= pages[page];
     }
 }
 

@@ -13,6 +13,8 @@ from yololab.inside import run_in_guest
 SUITES = {
     "crashes": ["crash*", "locks", "appends", "layers_running"],
     "upgrades and faults": ["upgrade*", "lifecycle*", "faults*", "stall", "layers"],
+    "native layers": ["native*"],
+    "native layers with MGLRU": ["native_recording"],
 }
 
 # Variants that ask nothing more of the kernel than one that is kept.
@@ -35,9 +37,10 @@ def run_suite(scratch, suite):
     selection = " and ".join(f"not ({repeat})" for repeat in REPEATS)
     command = [sys.executable, "-m", "pytest", "--verbose", "--durations=5", "-k", selection]
     command += [file for match in matches for file in match]
+    lru = f"echo {'y' if 'MGLRU' in suite else 'n'} >/sys/kernel/mm/lru_gen/enabled"
     return run_in_guest(
         # With the same addresses in every process, TCG can reuse what it has translated.
-        ["sh", "-c", 'uname -r; exec setarch --addr-no-randomize "$@"', "sh", *command],
+        ["sh", "-c", f'uname -r; {lru} && exec setarch --addr-no-randomize "$@"', "sh", *command],
         scratch / suite.replace(" ", "-"),
         directories=[CHECKOUT, built_programs()],
         cwd=CHECKOUT,
@@ -48,7 +51,7 @@ def run_suite(scratch, suite):
 
 @pytest.mark.full
 def test_the_promises_hold_on_linux_6_1(scratch, capsys):
-    with ThreadPoolExecutor(len(SUITES)) as pool:
+    with ThreadPoolExecutor(2) as pool:
         runs = {suite: pool.submit(run_suite, scratch, suite) for suite in SUITES}
     for run in runs.values():
         print(run.result().output)

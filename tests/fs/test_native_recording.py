@@ -133,6 +133,20 @@ def test_what_a_process_had_mapped_when_it_ended_is_learnt(mount, container):
         assert 2 * BLOCK <= contents(mount)[0]["0/diff/large"] <= 2 * 16 * BLOCK
 
 
+@pytest.mark.page_cache
+def test_use_that_leaves_no_mark_is_learnt_once_it_reads_the_disk(mount, container):
+    large = write_in_pages(container.layers[0] / "large", 8 * MIB)
+    code = "memory = touch('large', 0); memory.madvise(mmap.MADV_RANDOM); memory[6 << 20]"
+    start(mount, container, "os.pread(os.open('large', os.O_RDONLY), 4096, 0)")
+    evict(large)
+    start(mount, container, code)
+    evict(large)
+    start(mount, container, code)
+    (image,) = mount.images().values()
+    assert image["last_start_miss_bytes"] == 0
+    assert image["bound_bytes"] >= 2 * BLOCK
+
+
 def test_a_containers_lease_is_not_broken(mount, container):
     code = """
 import fcntl, time
@@ -223,7 +237,7 @@ def test_a_capture_takes_only_the_containers_that_start_in_it(mounts, container,
             recording.tell("exit 0")
             code, messages = recording.wait()
     assert code == 0
-    assert "readahead included" in messages
+    assert "inferred from the page cache" in messages
     assert set(contents(mount, "second")[0]) == {"2/diff/file2"}
 
 

@@ -145,7 +145,7 @@ record(Capture *capture, GError **error)
 }
 
 static bool
-save(const Capture *capture, double seconds, gboolean exact, GError **error)
+save(const Capture *capture, double seconds, bool exact, GError **error)
 {
     yolo_progress_show("saving the boot image");
 
@@ -156,14 +156,18 @@ save(const Capture *capture, double seconds, gboolean exact, GError **error)
 
     const char *path = "";
     guint64 file_bytes = 0;
-    g_variant_lookup(saved, "exact", "b", &exact);
+    gboolean inferred = FALSE;
+    g_variant_lookup(saved, "inferred", "b", &inferred);
     g_variant_lookup(saved, "path", "^&ay", &path);
     g_variant_lookup(saved, "file_bytes", "t", &file_bytes);
 
     g_autofree char *amount = describe(saved);
     g_autofree char *size = yolo_size_format(file_bytes);
     fprintf(stderr, "yoloctl: saved %s after %.1f s: %s%s, %s on disk\n", path, seconds, amount,
-            exact ? "" : " (readahead included)", size);
+            inferred ? " (inferred from the page cache)"
+            : exact  ? ""
+                     : " (readahead included)",
+            size);
     return true;
 }
 
