@@ -13,6 +13,7 @@
 #include <sys/statfs.h>
 #include <sys/statvfs.h>
 #include <sys/sysmacros.h>
+#include <sys/utsname.h>
 #include <sys/xattr.h>
 
 /* Linux 6.8 has it. An older kernel gives the mount's ordinary id, which it reuses. */
@@ -194,6 +195,15 @@ ext4_written_before(const char *device)
     return before;
 }
 
+/* Older kernels write the superblock even at the unmount of an ext4 that has shut itself down. */
+static bool
+failed_unmount_saves_nothing(void)
+{
+    struct utsname system;
+
+    return uname(&system) == 0 && strverscmp(system.release, "6.15") >= 0;
+}
+
 YoloVerdict
 yolo_ext4_was_unmounted(int fd, const YoloExt4Counters *then)
 {
@@ -211,6 +221,7 @@ yolo_ext4_was_unmounted(int fd, const YoloExt4Counters *then)
         return YOLO_VERDICT_UNKNOWN;
 
     /* A read-only mount is not counted. */
-    return (uint16_t)(now.mounts - then->mounts) == !(status.f_flag & ST_RDONLY) ? YOLO_VERDICT_YES
-                                                                                 : YOLO_VERDICT_NO;
+    if ((uint16_t)(now.mounts - then->mounts) != !(status.f_flag & ST_RDONLY))
+        return YOLO_VERDICT_NO;
+    return failed_unmount_saves_nothing() ? YOLO_VERDICT_YES : YOLO_VERDICT_UNKNOWN;
 }

@@ -15,6 +15,7 @@ IMAGES = 1000
 OPEN_AT_ONCE = 100
 
 
+@pytest.mark.plain
 @pytest.mark.parametrize("tier", ["ram", pytest.param("ssd", marks=pytest.mark.full)])
 def test_a_thousand_images_serve_under_1024_descriptors(mounts, scratch, tier):
     volume = ext4_in_memory(scratch)

@@ -4,6 +4,7 @@ import ctypes
 import fcntl
 import mmap
 import os
+import re
 import struct
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -162,7 +163,8 @@ def test_a_stop_by_hand_says_nothing_of_how_that_boot_ended(mounts, scratch, reb
     assert mount.status()["compared_bytes"] == SPAN
 
 
-def test_a_clean_remount_of_ext4_reads_no_source(mounts, scratch):
+def test_a_clean_remount_of_ext4_reads_no_source_where_the_kernel_can_tell(mounts, scratch):
+    can_tell = [int(part) for part in re.findall(r"\d+", os.uname().release)[:2]] >= [6, 15]
     mount = mounts(make_volume(scratch))
     bind(mount, "file", SPAN)
     for _ in range(2):
@@ -170,7 +172,7 @@ def test_a_clean_remount_of_ext4_reads_no_source(mounts, scratch):
         mount_again(mount.source)
         mount.start().load()
         assert_hit(mount, "file", 0, SPAN)
-        assert mount.status()["compared_bytes"] == 0
+        assert mount.status()["compared_bytes"] == (0 if can_tell else SPAN)
 
 
 def two_images_of_one_size(scratch, file):
