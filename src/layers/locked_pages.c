@@ -81,12 +81,15 @@ yolo_mapping_keep_only(const YoloMapping *mapping, const GArray *ranges)
 {
     uint64_t gap = mapping->mapped.start;
 
+    /* With this advice, pages that are unmapped do not look used to a recording. */
     unlock(mapping);
+    advise(mapping, gap, mapping->mapped.end, MADV_SEQUENTIAL);
     for (guint i = 0; i < ranges->len; i++) {
         advise(mapping, gap, g_array_index(ranges, YoloByteRange, i).start, MADV_DONTNEED);
         gap = g_array_index(ranges, YoloByteRange, i).end;
     }
     advise(mapping, gap, mapping->mapped.end, MADV_DONTNEED);
+    advise(mapping, mapping->mapped.start, mapping->mapped.end, MADV_RANDOM);
     return mlock2(mapping->memory, size_of(mapping), MLOCK_ONFAULT) == 0;
 }
 

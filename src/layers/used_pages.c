@@ -12,6 +12,8 @@ enum {
     /* A fault maps the cached pages in a window of this size. A smaller file counts whole. */
     FAULT_AROUND = 64 << 10,
 
+    MAX_HOLE = 2,
+
     /* Each page of each file that is looked at takes a byte. Further files are left out. */
     MAX_PAGES = 1 << 24,
 };
@@ -183,6 +185,19 @@ add_unmarked_arrivals(int fd, const File *file, uint8_t *pages)
         pages[page] |= cached[page] && !(file->pages[page] & CACHED_BEFORE);
 }
 
+/* The kernel's own sampling of accesses (DAMON) takes the marks of single pages away. */
+static void
+fill_holes(uint8_t *pages, size_t count)
+{
+    for (size_t page = 0, last = SIZE_MAX; page < count; page++) {
+        if (!pages[page])
+            continue;
+        if (last != SIZE_MAX && page - last <= MAX_HOLE + 1)
+            memset(pages + last, 1, page - last);
+        last = page;
+    }
+}
+
 static void
 collect_file(const YoloUsedPages *used, YoloPageFlags *flags, const char *path, File *file)
 {
@@ -192,12 +207,15 @@ collect_file(const YoloUsedPages *used, YoloPageFlags *flags, const char *path, 
     if (!memchr(pages, 1, file->count))
         return;
     yolo_page_flags_keep_used(flags, fd, pages, file->count);
-    if (file->is_known)
+    if (file->is_known) {
         add_unmarked_arrivals(fd, file, pages);
-    else if (file->count * used->page_size <= FAULT_AROUND && memchr(pages, 1, file->count))
-        memset(pages, 1, file->count);
-    else if (pages[0])
-        yolo_elf_add_data_pages(fd, pages, file->count);
+    } else if (file->count * used->page_size <= FAULT_AROUND) {
+        memset(pages, memchr(pages, 1, file->count) != NULL, file->count);
+    } else {
+        if (pages[0])
+            yolo_elf_add_data_pages(fd, pages, file->count);
+        fill_holes(pages, file->count);
+    }
     for (size_t page = 0; page < file->count; page++) {
         file->left -= pages[page] && !(file->pages[page] & USED);
         file->pages[page] |= pages[page] ? USED : 0;

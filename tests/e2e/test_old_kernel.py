@@ -37,10 +37,21 @@ def run_suite(scratch, suite):
     selection = " and ".join(f"not ({repeat})" for repeat in REPEATS)
     command = [sys.executable, "-m", "pytest", "--verbose", "--durations=5", "-k", selection]
     command += [file for match in matches for file in match]
-    lru = f"echo {'y' if 'MGLRU' in suite else 'n'} >/sys/kernel/mm/lru_gen/enabled"
+    steps = [
+        f"echo {'y' if 'MGLRU' in suite else 'n'} >/sys/kernel/mm/lru_gen/enabled",
+        "mount -t cgroup2 none /sys/fs/cgroup",
+        "echo +memory >/sys/fs/cgroup/cgroup.subtree_control",
+    ]
+    prepare = " && ".join(steps)
     return run_in_guest(
         # With the same addresses in every process, TCG can reuse what it has translated.
-        ["sh", "-c", f'uname -r; {lru} && exec setarch --addr-no-randomize "$@"', "sh", *command],
+        [
+            "sh",
+            "-c",
+            f'uname -r; {prepare} && exec setarch --addr-no-randomize "$@"',
+            "sh",
+            *command,
+        ],
         scratch / suite.replace(" ", "-"),
         directories=[CHECKOUT, built_programs()],
         cwd=CHECKOUT,
