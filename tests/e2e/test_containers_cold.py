@@ -66,7 +66,8 @@ def test_a_learnt_server_reads_nothing_of_its_layers(scratch, name, filesystem):
                 host.make_cold()
                 assert len(extents.owners(host.start(image).reads)) > 10
                 # XFS copies a file up by sharing its blocks, and the copy has its own page cache.
-                copied_up = {"pg_control"} if filesystem == "xfs" else set()
+                # PostgreSQL opens these two for writing, and reads them, before it is ready.
+                copied_up = {"pg_control", "1262"} if filesystem == "xfs" else set()
                 assert {path.name for path in extents.owners(served.reads)} <= copied_up, image.name
 
 
