@@ -5,6 +5,7 @@
 #include "fs/caller.h"
 #include "fs/handles.h"
 #include "fs/operations.h"
+#include "fs/pages.h"
 #include "fs/slots.h"
 
 #include <string.h>
@@ -61,12 +62,25 @@ asks_for_filesystem(void)
     return false;
 }
 
+/* The kernel writes a dirty page back before it drops it. Only a mapping leaves any. */
+static void
+write_back(YoloNode *node, void *context)
+{
+    YoloFs *fs = context;
+
+    if (yolo_pages_has_writers(fs, node))
+        fuse_lowlevel_notify_inval_inode(fs->session, yolo_node_id(fs->nodes, node), 0, 0);
+}
+
 int
 yolo_syncfs_at_open(YoloFs *fs, YoloHandle *handle, int flags)
 {
     if ((flags & (O_NONBLOCK | O_DIRECTORY)) != O_NONBLOCK || handle->node->layer ||
         !yolo_caller_is_one_of((const char *[]){"sync", NULL}) || !asks_for_filesystem())
         return 0;
+
+    /* The caller's own syncfs() would do this only after the source has been synced. */
+    yolo_nodes_visit(fs->nodes, write_back, fs);
 
     int fd = yolo_handle_any_fd(fs, handle);
     return fd < 0 ? fd : yolo_result(syncfs(fd));
