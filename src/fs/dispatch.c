@@ -4,6 +4,7 @@
 #include "base/lock.h"
 #include "fs/lane.h"
 #include "fs/layer_nodes.h"
+#include "fs/locks.h"
 #include "fs/operations.h"
 #include "fs/order.h"
 #include "fs/postponed.h"
@@ -154,6 +155,20 @@ lane_for(YoloDispatch *dispatch, const YoloSlot *slot)
     }
 }
 
+/* Every close waits for a flush, and most have no write to report and no lock to free. */
+static bool
+is_idle_flush(YoloFs *fs, const YoloSlot *slot)
+{
+    if (slot->header.opcode != FUSE_FLUSH)
+        return false;
+
+    const struct fuse_flush_in *flush = yolo_slot_arguments(slot);
+    YoloHandle *handle = yolo_table_get(fs->handles, flush->fh);
+
+    return handle && handle->fds[YOLO_FD_WRITE] < 0 &&
+           !yolo_locks_may_hold(fs, handle->node, flush->lock_owner);
+}
+
 /* Answers a request that cannot have to wait. */
 static bool
 answer_at_once(YoloDispatch *dispatch, YoloSlot *slot)
@@ -162,6 +177,8 @@ answer_at_once(YoloDispatch *dispatch, YoloSlot *slot)
 
     if (yolo_layer_refuses(fs, &slot->header))
         yolo_slot_fail(fs->slots, slot, EROFS);
+    else if (is_idle_flush(fs, slot))
+        yolo_slot_fail(fs->slots, slot, 0);
     else if (need_of(dispatch, slot) == YOLO_NEEDS_RAM)
         yolo_slot_process(slot, fs->session);
     else

@@ -420,6 +420,14 @@ yolo_locks_find_blocker(YoloFs *fs, const struct fuse_lk_in *request)
 }
 
 bool
+yolo_locks_may_hold(YoloFs *fs, YoloNode *node, uint64_t owner)
+{
+    YOLO_LOCK_SCOPE(&fs->locks->lock);
+
+    return node->locking || find_owner(&(Turn){.node = node}, owner);
+}
+
+bool
 yolo_locks_flush(YoloFs *fs, YoloHandle *handle, uint64_t owner)
 {
     g_auto(Turn) turn = take_turn(fs, handle);

@@ -35,6 +35,9 @@ bool yolo_locks_came_otherwise(YoloFs *fs, const struct fuse_lk_in *request);
 /* An owner that holds, through the mount, a range that conflicts with the request; or 0. */
 uint64_t yolo_locks_find_blocker(YoloFs *fs, const struct fuse_lk_in *request);
 
+/* False if the owner is sure to have no locks on the node. This does not wait for a turn. */
+bool yolo_locks_may_hold(YoloFs *fs, YoloNode *node, uint64_t owner);
+
 /* These return whether there were any locks to free. */
 bool yolo_locks_flush(YoloFs *fs, YoloHandle *handle, uint64_t owner);
 bool yolo_locks_release(YoloFs *fs, YoloHandle *handle);

@@ -33,7 +33,7 @@ YoloSlot *yolo_slot_park(YoloSlots *slots, YoloSlot *slot);
  */
 void yolo_slot_process(YoloSlot *slot, struct fuse_session *session);
 
-/* Answers the request with an error, in place of handling it. */
+/* Answers the request with an error or 0, in place of handling it. */
 void yolo_slot_fail(YoloSlots *slots, const YoloSlot *slot, int error);
 
 /* In place of a reply, leaves the request that this thread is handling to postponed.h. */

@@ -4,16 +4,30 @@ The disk stays frozen until the hits have returned, so a hit that waits meets th
 """
 
 import contextlib
+import fcntl
 import os
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
+from volumes import ext4_in_memory, source_on
 
-from harness import BLOCK, MIB, READERS, Traffic, read, read_direct, seeded, write_seeded
+from harness import (
+    BLOCK,
+    MIB,
+    READERS,
+    Traffic,
+    read,
+    read_direct,
+    seeded,
+    wait_until,
+    write_seeded,
+)
 from harness.reader import opened, pread_direct
 
 pytestmark = pytest.mark.time_limit(60)
 
+FIFREEZE, FITHAW = 0xC0045877, 0xC0045878
 STALLED = 500
 SIZE = 8 * MIB
 NAMES = ("stalled", "deep/in/a/tree/other")
@@ -93,3 +107,34 @@ def test_hits_read_nothing_from_the_disk_and_a_miss_only_its_own_block(cold_moun
             read_direct(cold_mount.path / "stalled", MIB - BLOCK, 2 * BLOCK)
     assert traffic == Traffic(hit=2 * BLOCK, miss=2 * BLOCK)
     assert (disk.reads() - before).bytes == 2 * BLOCK
+
+
+@pytest.mark.threads
+def test_a_reader_closes_its_file_while_every_thread_for_metadata_is_stalled(mounts, scratch):
+    def count_waiting():
+        return sum("request" in place.read_text() for place in tasks.glob("*/wchan"))
+
+    tasks = Path("/proc/self/task")
+    volume = ext4_in_memory(scratch)
+    source = source_on(volume)
+    write_seeded(source / "file", BLOCK)
+    names = [str(number) for number in range(STALLED)]
+    for name in names:
+        (source / name).mkdir()
+    mount = mounts(source)
+    held = [os.open(mount.path / name, os.O_PATH) for name in names]
+    with ThreadPoolExecutor(STALLED + 1) as pool, contextlib.ExitStack() as stack:
+        for directory in held:
+            stack.callback(os.close, directory)
+        root = os.open(volume, os.O_RDONLY)
+        stack.callback(os.close, root)
+        fcntl.ioctl(root, FIFREEZE)
+        stack.callback(fcntl.ioctl, root, FITHAW)
+        fd = os.open(mount.path / "file", os.O_RDONLY)
+        changes = [pool.submit(os.chmod, f"/proc/self/fd/{each}", 0o700) for each in held]
+
+        # Not by `status`: a child process would close its copy of the descriptor.
+        wait_until(lambda: count_waiting() >= STALLED, "the changes to stall")
+        pool.submit(os.close, fd).result(timeout=10)
+        assert not any(change.done() for change in changes)
+    assert [change.result() for change in changes] == [None] * STALLED
