@@ -46,10 +46,10 @@ boot_id(void)
 
 /* Returns the file, locked against other daemons, or -1. A missing or torn record is all zeros. */
 static int
-open_record(const char *store, uint64_t filesystem, Record *record)
+open_record(const char *store, uint64_t filesystem, bool for_writing, Record *record)
 {
     g_autofree char *name = g_strdup_printf("%016" G_GINT64_MODIFIER "x", filesystem);
-    int fd = yolo_store_open_state(store, name, YOLO_STATE_EPOCH, true);
+    int fd = for_writing ? yolo_store_open_state(store, name, YOLO_STATE_EPOCH, true) : -1;
 
     if (fd < 0)
         fd = yolo_store_open_state(store, name, YOLO_STATE_EPOCH, false);
@@ -86,16 +86,17 @@ static uint64_t
 enter(const char *store, int fd, uint64_t filesystem, uint64_t instance)
 {
     Record last;
-    g_auto(YoloFd) file = open_record(store, filesystem, &last);
+    g_auto(YoloFd) file = open_record(store, filesystem, true, &last);
     Record next = {.epoch = last.epoch, .boot = boot_id(), .instance = instance, .users = 1};
 
+    /* The note of a shutdown must not outlive a power cut in this boot. */
     if (last.boot == next.boot && last.instance == instance) {
         next.users += last.users;
-        write_record(file, &next);
+        if (write_record(file, &next) && last.at_shutdown)
+            fdatasync(file);
         return next.epoch;
     }
 
-    /* The note of a shutdown must not outlive a power cut in this boot. */
     if (was_unmounted_cleanly(&last, fd, next.boot) && write_record(file, &next) &&
         (!last.at_shutdown || fdatasync(file) == 0))
         return next.epoch;
@@ -128,6 +129,26 @@ yolo_epoch_of(YoloEpochs *epochs, const char *store, int fd, const char *path)
 }
 
 static bool
+has_note_of_shutdown(const char *store, int fd)
+{
+    Record record;
+    g_auto(YoloFd) file G_GNUC_UNUSED = open_record(store, yolo_filesystem_id(fd), false, &record);
+
+    return record.at_shutdown;
+}
+
+void
+yolo_epochs_open(YoloEpochs *epochs, const char *store, int source_fd)
+{
+    g_auto(YoloFd) store_fd = open(store, O_PATH | O_CLOEXEC);
+
+    if (has_note_of_shutdown(store, source_fd))
+        yolo_epoch_of(epochs, store, source_fd, "");
+    if (has_note_of_shutdown(store, store_fd))
+        yolo_epoch_of(epochs, store, store_fd, "");
+}
+
+static bool
 is_shutting_down(void)
 {
     char *command[] = {"systemctl", "is-system-running", NULL};
@@ -154,10 +175,10 @@ open_filesystem(const YoloEpoch *known, const char *store, int source_fd)
 }
 
 static void
-leave(const YoloEpoch *known, const char *store, int fd, bool at_shutdown)
+leave(const YoloEpoch *known, const char *store, int fd, bool at_shutdown, bool is_inner)
 {
     Record record;
-    g_auto(YoloFd) file = open_record(store, known->filesystem, &record);
+    g_auto(YoloFd) file = open_record(store, known->filesystem, true, &record);
 
     /* The store may have been made anew. */
     if (record.epoch == 0)
@@ -165,8 +186,10 @@ leave(const YoloEpoch *known, const char *store, int fd, bool at_shutdown)
     if (record.epoch != known->epoch || record.users == 0)
         return;
     record.users--;
-    record.at_shutdown = at_shutdown;
     record.counters = yolo_ext4_counters(fd);
+
+    /* The next daemon may never come to use an inner filesystem, and so to withdraw the note. */
+    record.at_shutdown = at_shutdown && (!is_inner || record.counters.mounts >= 0);
     write_record(file, &record);
 }
 
@@ -177,9 +200,11 @@ yolo_epochs_close(const YoloEpochs *epochs, const char *store, int source_fd)
 
     for (uint32_t i = 0; i < epochs->count; i++) {
         g_auto(YoloFd) fd = open_filesystem(&epochs->all[i], store, source_fd);
+        bool is_inner =
+            *epochs->all[i].path && epochs->all[i].filesystem != yolo_filesystem_id(source_fd);
 
         /* A filesystem that has failed loses its log in an orderly shutdown too. */
         if (fd >= 0 && !yolo_filesystem_has_failed(fd) && (!at_shutdown || syncfs(fd) == 0))
-            leave(&epochs->all[i], store, fd, at_shutdown);
+            leave(&epochs->all[i], store, fd, at_shutdown, is_inner);
     }
 }

@@ -337,12 +337,21 @@ poll_all(Upkeep *upkeep)
     upkeep->polled_at = g_get_monotonic_time();
 }
 
+static void
+open_epochs(YoloCache *cache)
+{
+    YOLO_LOCK_SCOPE(&cache->work);
+
+    yolo_epochs_open(&cache->state->epochs, cache->state->store, cache->source_fd);
+}
+
 static void *
 run(void *cache)
 {
     /* A new worker has no layer's metadata. */
     Upkeep upkeep = {.cache = cache, .additions = G_MAXUINT};
 
+    open_epochs(upkeep.cache);
     yolo_pool_populate(upkeep.cache->pool);
     place_adopted(upkeep.cache);
     upkeep.wants = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);

@@ -54,7 +54,7 @@ def mount_again(volume):
 
 def assert_gives_the_new_block(mount, name="file"):
     mount.load()
-    truth = get(mount.source / name)
+    truth = get(mount.source / name)[:SPAN]
     assert truth[BLOCK:].startswith(b"new")
     for how, read_with in READERS.items():
         assert read_with(mount.path / name, 0, SPAN) == truth, how
@@ -151,6 +151,27 @@ def test_a_clean_reboot_reads_no_source_and_a_later_crash_does(mounts, scratch, 
     mount.stop()
     mount_again(volume)
     assert_gives_the_new_block(mount.start())
+
+
+@pytest.mark.parametrize("kind", ["ext4", "xfs"])
+@pytest.mark.parametrize("name", ["file", "volume/file"], ids=["source", "inside the source"])
+def test_a_crash_counts_in_a_boot_that_never_loaded_the_image(mounts, scratch, reboot, kind, name):
+    volume = make_volume(scratch, kind)
+    write_seeded(volume / "file", 2 * MIB)
+    mount = mounts(volume if name == "file" else volume.parent, env=shutting_down(scratch))
+    bind(mount, name, 2 * MIB)
+    mount.stop()
+    mount_again(volume)
+    reboot()
+    mount.options = ["ram_max=1M"]
+    mount.start().load(check=False)
+    assert mount.images()["boot"]["state"] == "unloaded"
+    overwrite(mount.path / name)
+    cut_power(volume)
+    mount.stop()
+    mount_again(volume)
+    mount.options = []
+    assert_gives_the_new_block(mount.start(), name)
 
 
 def test_a_stop_by_hand_says_nothing_of_how_that_boot_ended(mounts, scratch, reboot):
