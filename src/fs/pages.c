@@ -1,5 +1,6 @@
 #include "fs/pages.h"
 
+#include "base/io.h"
 #include "base/lock.h"
 #include "cache/quiet.h"
 #include "fs/handles.h"
@@ -281,6 +282,25 @@ yolo_pages_await_emptying(YoloFs *fs, YoloHandle *handle)
     return !pages->dropping;
 }
 
+/*
+ * A fault or a splice goes by the size that the kernel last saw, and does not ask again. Like a
+ * push, this must not race with a truncate. The node is busy.
+ */
+static void
+extend(YoloFs *fs, YoloNode *node)
+{
+    g_auto(YoloFd) fd = yolo_reopen_unnoticed(node->fd);
+
+    pthread_mutex_lock(&fs->pages->lock);
+    bool unwritten = node->pages.writers == 0;
+    begin_busy(fs->pages, node, unwritten);
+    if (unwritten) {
+        node->pusher = yolo_thread_self();
+        yolo_push_end(fs, yolo_node_id(fs->nodes, node), fd);
+        node->pusher = 0;
+    }
+}
+
 void
 yolo_pages_renew(YoloFs *fs, YoloNode *node, const YoloFingerprint *seen, bool stable)
 {
@@ -288,6 +308,7 @@ yolo_pages_renew(YoloFs *fs, YoloNode *node, const YoloFingerprint *seen, bool s
     YoloNodePages *pages = &node->pages;
 
     lock_when_idle(fs->pages, node);
+    bool grown = seen->size > pages->fingerprint.size;
     pages->busy = true;
     pages->fingerprint = *seen;
     pages->version = bound ? bound->version : 0;
@@ -295,6 +316,8 @@ yolo_pages_renew(YoloFs *fs, YoloNode *node, const YoloFingerprint *seen, bool s
     pages->pushed = pages->dropping = 0;
     begin_busy(fs->pages, node, false);
     empty(fs, node);
+    if (grown)
+        extend(fs, node);
     end_busy(fs->pages, node);
 }
 

@@ -3,6 +3,7 @@
 #include "fs/buffers.h"
 
 #include <string.h>
+#include <unistd.h>
 
 /* Shorter runs are joined in a buffer, since a copy costs less than a call. */
 enum {
@@ -99,4 +100,14 @@ yolo_push_map(YoloFs *fs, uint64_t node_id, const YoloMap *map, YoloRange held)
     flush(&push);
     yolo_buffer_return(fs->buffers, push.buffer);
     fs->state->pages.prefills++;
+}
+
+void
+yolo_push_end(YoloFs *fs, uint64_t node_id, int fd)
+{
+    off_t last = lseek(fd, -1, SEEK_END);
+    char byte;
+
+    if (last >= 0 && pread(fd, &byte, 1, last) == 1)
+        store(&(Push){.fs = fs, .node_id = node_id}, (uint64_t)last, &byte, 1);
 }

@@ -10,3 +10,6 @@ typedef struct {
 
 /* Leaves out `held`, whose pages the kernel has locked for a request that waits for this push. */
 void yolo_push_map(YoloFs *fs, uint64_t node_id, const YoloMap *map, YoloRange held);
+
+/* Pushes the last byte of the file that `fd` reads, which raises the size that the kernel has. */
+void yolo_push_end(YoloFs *fs, uint64_t node_id, int fd);

@@ -128,6 +128,15 @@ def test_a_mapped_write_shows_after_an_open_a_load_and_a_remount(
                 assert read_with(mount.path / "file", 0, SPAN) == get(file), (how, word)
 
 
+def test_an_open_reader_that_never_asks_for_the_size_sees_an_append(mount, source):
+    """Where sendfile finds the end of the file, a mapping gets SIGBUS."""
+    file = write_seeded(source / "file", BLOCK)
+    with opened(mount.path / "file") as fd, opened(os.devnull, os.O_WRONLY) as sink:
+        assert os.sendfile(sink, fd, 0, SPAN) == BLOCK
+        write_at(file, BLOCK, bytes(SPAN))
+        wait_until(lambda: os.sendfile(sink, fd, BLOCK, SPAN) == SPAN, "the new end", PATIENCE)
+
+
 def test_a_file_on_tmpfs_says_why_it_is_not_served(mounts, scratch):
     mount = mounts(tmpfs(scratch / "memory"))
     write_seeded(mount.source / "file", SPAN)
