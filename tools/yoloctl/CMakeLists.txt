@@ -1,20 +1,31 @@
-add_executable(yoloctl binaries.c bypass.c capture.c child.c command.c ending.c images.c inspect.c main.c
-                       port.c progress.c prometheus.c status.c trace.c upgrade.c verify.c)
-target_link_libraries(yoloctl PRIVATE yolo-control PkgConfig::JSON)
+# This folder has main() and what several commands share. Each subfolder uses it, and no other.
+add_executable(yoloctl command.c host_mounts.c main.c ownership.c)
+target_include_directories(yoloctl PRIVATE .)
+target_link_libraries(yoloctl PRIVATE yolo-chain yolo-control PkgConfig::JSON)
 
-# Boot images made without a mount, and guests that a capture boots by itself.
-target_sources(yoloctl PRIVATE build.c family.c guest.c imports.c merge.c output.c ownership.c)
-target_link_libraries(yoloctl PRIVATE yolo-chain)
+# The commands that need only a file or two.
+target_sources(yoloctl PRIVATE
+    commands/binaries.c commands/build.c commands/bypass.c commands/family.c commands/imports.c
+    commands/inspect.c commands/load.c commands/merge.c commands/output.c commands/prometheus.c
+    commands/status.c commands/trace.c commands/upgrade.c commands/verify.c)
 
-# Boot images on their way between nodes.
-target_sources(yoloctl PRIVATE parcel.c pull.c push.c registry.c skopeo.c)
+# yoloctl capture, with the command or the guest that it runs.
+target_sources(yoloctl PRIVATE
+    capture/capture.c capture/child.c capture/ending.c capture/guest.c capture/port.c
+    capture/progress.c)
 
-add_library(yolo-chain STATIC chain.c qemu_img.c)
-target_include_directories(yolo-chain INTERFACE .)
+# A disk's backing chain, which yolo-domain reads too.
+add_library(yolo-chain STATIC capture/chain.c capture/qemu_img.c)
+target_include_directories(yolo-chain INTERFACE capture)
 target_link_libraries(yolo-chain PUBLIC yolo-base PkgConfig::JSON)
 
-target_sources(yoloctl PRIVATE doctor.c doctor/configs.c doctor/engines.c doctor/findings.c
-                               doctor/host.c doctor/mounts.c doctor/namespaces.c doctor/stacks.c
-                               doctor/store.c doctor/stranded.c mounted.c)
+# yoloctl push and pull.
+target_sources(yoloctl PRIVATE
+    registry/parcel.c registry/pull.c registry/push.c registry/registry.c registry/skopeo.c)
+
+# yoloctl doctor, with a file for each group of checks.
+target_sources(yoloctl PRIVATE
+    doctor/configs.c doctor/doctor.c doctor/engines.c doctor/findings.c doctor/host.c
+    doctor/mounts.c doctor/namespaces.c doctor/stacks.c doctor/store.c doctor/stranded.c)
 set_source_files_properties(doctor/host.c PROPERTIES
     COMPILE_DEFINITIONS YOLO_LIBFUSE_VERSION="${FUSE_VERSION}")

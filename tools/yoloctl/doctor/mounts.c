@@ -1,10 +1,10 @@
 #include "checks.h"
 
-#include "../members.h"
-#include "../mounted.h"
 #include "base/io.h"
 #include "control/client.h"
 #include "control/socket.h"
+#include "host_mounts.h"
+#include "json_fields.h"
 
 #include <errno.h>
 #include <string.h>

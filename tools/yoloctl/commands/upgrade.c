@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "base/io.h"
 #include "control/client.h"
-#include "mounted.h"
+#include "host_mounts.h"
 
 #include <stdio.h>
 #include <sys/socket.h>

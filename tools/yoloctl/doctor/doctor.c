@@ -1,7 +1,7 @@
 #include "command.h"
 
 #include "base/error.h"
-#include "doctor/checks.h"
+#include "checks.h"
 
 #include <stdio.h>
 

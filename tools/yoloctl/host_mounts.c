@@ -1,4 +1,4 @@
-#include "mounted.h"
+#include "host_mounts.h"
 
 #include <unistd.h>
 

@@ -2,7 +2,7 @@
 
 #include "base/size.h"
 #include "control/client.h"
-#include "members.h"
+#include "json_fields.h"
 #include "prometheus.h"
 
 #include <stdio.h>
