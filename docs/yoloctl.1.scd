@@ -11,23 +11,30 @@ yoloctl - record boot images and control yolofs mounts
 *yoloctl capture* _MOUNTPOINT_ _NAME_ *--disk* _FILE_ [_OPTION_...] [*--* _QEMU-OPTION_...]++
 *yoloctl build* _SOURCE_ *-o* _FILE_ *--trace* _FILE_|*--blkparse* _FILE_|*--resident*++
 *yoloctl merge* *-o* _FILE_ _IMAGE_...++
-*yoloctl push* [_OPTION_...] _MOUNTPOINT_ _NAME_|_FILE_ _DESTINATION_++
+*yoloctl push* [_OPTION_...] {_MOUNTPOINT_ _NAME_ | _FILE_} _DESTINATION_++
 *yoloctl pull* [_OPTION_...] _MOUNTPOINT_ _ORIGIN_ [_NAME_]++
 *yoloctl load* _MOUNTPOINT_ [_NAME_...]++
 *yoloctl unload*|*remove* _MOUNTPOINT_ _NAME_...++
+*yoloctl status* [*--json*]++
 *yoloctl status* [*--json*|*--prometheus*] _MOUNTPOINT_++
 *yoloctl upgrade* _MOUNTPOINT_|*--all*++
 *yoloctl doctor* [*--json*]++
 *yoloctl bypass* _MOUNTPOINT_ *on*|*off*++
 *yoloctl binaries* [*--pin*] _ENGINE_|_PROGRAM_...++
-*yoloctl inspect* [*--json*] _FILE_++
-*yoloctl verify* _FILE_++
-*yoloctl trace* [*--times*] _FILE_
+*yoloctl inspect* [*--json*] {_MOUNTPOINT_ _NAME_ | _FILE_}++
+*yoloctl verify* {_MOUNTPOINT_ _NAME_ | _FILE_}++
+*yoloctl trace* [*--times*] {_MOUNTPOINT_ _NAME_ | _FILE_}
 
 # DESCRIPTION
 
-Only root and a mount's owner can control it. A _NAME_ is up to 200 bytes of
-text, with no slash and no leading dot; a final .yolo is dropped.
+A boot image is a file that holds the blocks which one boot reads. A *yolofs*(8)
+mount shows a directory, its source, and serves those blocks from RAM. It keeps
+its boot images in another directory, its store. *yoloctl* makes boot images,
+moves them between hosts, and controls the mounts.
+
+Only root and a mount's owner can control the mount. A _NAME_ is that of a boot
+image in the mount's store: up to 200 bytes of text, with no slash and no leading
+dot. A final .yolo is dropped.
 
 # CAPTURE
 
@@ -40,10 +47,14 @@ It also records each container that starts on the source's layers meanwhile.
 Under *layers=native* that is inferred from the kernel's caches, and can be up to
 twice what was read. An overlay with *index=on* cannot be recorded.
 
-With none of the first three options, it ends when _COMMAND_ exits. With one of
-them it stops _COMMAND_ at the end, with every process that has not left its
-session: SIGTERM, then after ten seconds SIGKILL and a warning. With *--domain*
-it waits five minutes, for libvirt.
+The capture ends when _COMMAND_ exits, unless *--until-output*, *--until-port* or
+*--for* says when. Ctrl-C ends it at any time. In those four cases *capture*
+stops recording, and then stops _COMMAND_ and every process in its session: with
+SIGTERM, and after ten seconds with SIGKILL and a warning. With *--domain* it
+gives libvirt five minutes.
+
+The new boot image replaces any earlier one of that name, and the last line of
+output says so. On a terminal, *capture* also says so before it begins.
 
 *--until-output* _REGEX_
 	End on a line of the command's stdout or stderr that matches this PCRE
@@ -72,10 +83,18 @@ it waits five minutes, for libvirt.
 *--until-port* and *--for* need no command, and outlast one that exits with 0,
 such as *virsh start*.
 
-Nothing is saved, and an older image of the name stays, if the command fails, if
-it exits before the line comes, if the capture is interrupted, or if nothing was
-read. The command runs in a session of its own, so it cannot prompt on
-_/dev/tty_.
+After Ctrl-C (SIGINT), what was read so far is saved, and the exit status is 0.
+A second Ctrl-C, SIGTERM, SIGHUP or SIGQUIT abandons the capture, unless the
+command has already stopped and the saving has begun.
+
+Nothing is saved, and an earlier image of the name stays, if the capture is
+abandoned, if the command fails or exits before the line comes, or if nothing was
+read.
+
+The command runs in a session of its own, so it gets no SIGINT from the terminal
+and cannot prompt on _/dev/tty_. A command that puts the terminal in raw mode,
+such as *qemu -nographic* or *docker run -it*, takes Ctrl-C as input. Send
+*yoloctl* SIGINT with *kill*(1) instead.
 
 While a root daemon captures, the mount's readahead is off, so the image holds
 only what was read. A file that is opened meanwhile stays without readahead
@@ -233,6 +252,9 @@ to a boot image or a directory of that user.
 
 # OTHER COMMANDS
 
+*load*, *unload*, *remove* and *bypass* say what they did on standard output.
+Those lines are for people. Warnings and errors go to standard error.
+
 *load*
 	Rescan the store, and return when the named images, or all, are in RAM and
 	compared with the source. It fails if one is missing, damaged or too large
@@ -244,10 +266,11 @@ to a boot image or a directory of that user.
 	Take images out of RAM until the next *load* or mount.
 
 *remove*
-	Take images out of RAM and delete them from the store.
+	Take images out of RAM and delete them from the store. Like *unload*, it goes
+	on past a name that fails, and then exits with 1.
 
 *status*
-	Show the mount and its images; see below.
+	List the mounts, or show one mount and its images; see below.
 
 *upgrade*
 	Hand the mount to the binary that is now at the path yolofs was started
@@ -260,9 +283,9 @@ to a boot image or a directory of that user.
 	each mount with its store and images, other mount namespaces, fstab and Nova.
 	Check that a mount holds the layers of Docker, containerd and Podman, and name
 	containers whose mount has died. It changes nothing. Each finding is *ok*,
-	a *note* or a *problem*, and the last two come with a mend. It exits with 1 if
+	a *note* or a *problem*, and the last two say how to fix it. It exits with 1 if
 	there is a problem. *--json* prints *problems*, their count, and *findings*,
-	each with *level*, *check*, *text* and *mend*.
+	each with *level*, *check*, *text* and *mend* (the fix).
 
 *bypass*
 	Forward every read to the source, or serve boot images again.
@@ -287,9 +310,40 @@ to a boot image or a directory of that user.
 	*--times* puts first the seconds since the first read, or *-* if the image
 	does not have them.
 
-# STATUS
+*inspect*, *verify* and *trace* take a mountpoint and the name of one of its boot
+images, or the path of a boot image's file, which needs no mount.
 
-*status --json* prints one object. Counters run from the mount's start, across
+# THE LIST OF MOUNTS
+
+Without a _MOUNTPOINT_, *status* lists every yolofs mount with its state, its
+number of boot images, its RAM, and the bytes of its hits and misses. It asks all
+daemons at once, and exits with 0 whatever their states are:
+
+*serving*
+	The mount serves its boot images.
+
+*bypass*
+	It forwards every read to the source.
+
+*hidden*
+	Its daemon answers, but a later mount covers the mountpoint.
+
+*unresponsive*
+	Its daemon did not answer within two seconds.
+
+*dead*
+	Its daemon has died, or the daemon's socket was deleted.
+
+*denied*
+	It belongs to another user.
+
+*status --json* prints an object with the array *mounts*. Each element has
+*mountpoint*, *source*, *owner* (a user id), *state* and *status*. That is the
+object described next, or null if the daemon gave none.
+
+# THE STATUS OF A MOUNT
+
+*status --json* _MOUNTPOINT_ prints one object. Counters run from the mount's start, across
 restarts and upgrades.
 
 *hit_bytes*, *miss_bytes*

@@ -64,4 +64,11 @@ def test_live_mountpoints_and_their_images_are_offered(mounts, scratch, base):
     for start in ("status --json", "upgrade", "capture --for 5", "capture --for=5", "load"):
         assert offers(f"yoloctl {start} {scratch}") == {str(mount.path)}
     assert offers(f"yoloctl load {typed} ") == {"web one", "db"}
+    (scratch / "fast.yolo").touch()
+    for command in ("inspect --json", "verify", "trace", "push"):
+        assert offers(f"yoloctl {command} {scratch}/fa") == {
+            str(mount.path),
+            f"{scratch}/fast.yolo",
+        }
+        assert offers(f"yoloctl {command} {typed} ") == {"web one", "db"}
     assert offers(rf"yoloctl remove {typed} db web\ ") >= {"web one"}

@@ -184,7 +184,9 @@ def test_a_disk_that_is_a_slice_of_a_file_boots(guest, mount, scratch):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL], ids=lambda number: number.name)
+@pytest.mark.parametrize(
+    "ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name
+)
 def test_the_copy_shares_nothing_and_goes_when_yoloctl_does(
     guest, mount, scratch, temporary, ending
 ):
@@ -223,12 +225,13 @@ def test_the_copy_shares_nothing_and_goes_when_yoloctl_does(
     assert not copy.findall("devices/disk/backingStore/backingStore/source")
 
     process.send_signal(ending)
-    process.communicate()
-    assert process.returncode != 0
+    messages = process.communicate()[1]
+    saves = ending == signal.SIGINT
+    assert (process.returncode == 0) == saves, messages
     assert not domains()
     assert not list(temporary.iterdir())
     assert state_of([base, data, seed]) == before
-    assert not mount.images()
+    assert list(mount.images()) == (["tiny"] if saves else [])
 
 
 @pytest.mark.full
@@ -337,7 +340,7 @@ def test_a_copy_that_fails_saves_nothing_and_gives_the_disks_back(
     process, xml = start_capture(mount, domain_xml(guest, scratch, disk_xml(files[0])))
     os.kill(int(Path(f"/run/libvirt/qemu/{xml.findtext('name')}.pid").read_text()), fate)
     if fate == signal.SIGSTOP:
-        process.send_signal(signal.SIGINT)
+        process.send_signal(signal.SIGTERM)
     assert "nothing was saved" in process.communicate()[1]
     assert (process.returncode, mount.images(), domains()) == (1, {}, [])
     assert state_of(files) == before

@@ -203,7 +203,7 @@ def test_a_capture_in_which_nothing_was_read_saves_nothing(mount, base):
     assert "read" in one_line(result, 1)
 
 
-@pytest.mark.parametrize("interrupt", [signal.SIGINT, signal.SIGTERM], ids=["INT", "TERM"])
+@pytest.mark.parametrize("interrupt", [signal.SIGHUP, signal.SIGTERM], ids=["HUP", "TERM"])
 def test_an_interrupted_capture_saves_nothing_and_stops_the_command(mount, base, interrupt):
     with nothing_saved(mount, base), capturing(mount, "boot") as capture:
         pids = start_family(capture)

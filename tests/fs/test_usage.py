@@ -212,7 +212,8 @@ def test_yolofs_help_names_every_option():
 def test_each_subcommand_is_listed_and_explains_itself(subcommand):
     assert subcommand in run(YOLOCTL, "--help").stdout
     assert f"yoloctl {subcommand}" in run(YOLOCTL, subcommand, "--help").stdout
-    assert "usage" in one_line(run(YOLOCTL, subcommand, check=False), USAGE)
+    wrong = ["one", "two"] if subcommand == "status" else []
+    assert "usage" in one_line(run(YOLOCTL, subcommand, *wrong, check=False), USAGE)
 
 
 def test_the_programs_and_the_daemon_give_one_version(mount):

@@ -45,12 +45,18 @@ _yolo_options() {
 _yolo_arguments() {
     tr '\n' ' ' <<<"${1%%$'\n\n'*}" |
         sed -E "s/.*(yoloctl|yolo-bench) $2//; s/\[(-|OPTION)[^]]*\]//g" |
+        sed -E 's/\{MOUNTPOINT NAME \| FILE\}/MOUNTPOINT|FILE NAME/' |
         sed -E 's/ --?[a-z-]+( [A-Z]+)?( \|)?//g; s/ \| / /g; s/[][]//g' | tr -s ' ' '\n' | grep .
 }
 
 # Completes $2 as the argument or value that a help text calls $1. With no offer, files are taken.
 _yolo_complete_value() {
     case $1 in
+    'MOUNTPOINT|FILE')
+        _yolo_offer_quoted "$2" < <(_yolo_mountpoints)
+        ((${#COMPREPLY[@]} == 0)) ||
+            _yolo_offer_quoted "$2" < <(compgen -f -- "$(_yolo_unquote "$2")")
+        ;;
     MOUNTPOINT*) _yolo_offer_quoted "$2" < <(_yolo_mountpoints) ;;
     NAME | NAME...) [[ -z ${3-} ]] || _yolo_offer_quoted "$2" < <(_yolo_image_names "${@:3}") ;;
     *[a-z][\|,]*) _yolo_offer "$2" < <(tr '|,{}' '\n' <<<"$1" | grep '^[a-z]') ;;

@@ -1,18 +1,18 @@
 # This folder has main() and what several commands share. Each subfolder uses it, and no other.
-add_executable(yoloctl command.c host_mounts.c main.c ownership.c)
+add_executable(yoloctl command.c host_mounts.c main.c ownership.c stored_image.c)
 target_include_directories(yoloctl PRIVATE .)
 target_link_libraries(yoloctl PRIVATE yolo-chain yolo-control PkgConfig::JSON)
 
 # The commands that need only a file or two.
 target_sources(yoloctl PRIVATE
     commands/binaries.c commands/build.c commands/bypass.c commands/family.c commands/imports.c
-    commands/inspect.c commands/load.c commands/merge.c commands/output.c commands/prometheus.c
-    commands/status.c commands/trace.c commands/upgrade.c commands/verify.c)
+    commands/inspect.c commands/load.c commands/merge.c commands/mount_list.c commands/output.c
+    commands/prometheus.c commands/status.c commands/trace.c commands/upgrade.c commands/verify.c)
 
 # yoloctl capture, with the command or the guest that it runs.
 target_sources(yoloctl PRIVATE
     capture/capture.c capture/child.c capture/ending.c capture/guest.c capture/port.c
-    capture/progress.c)
+    capture/progress.c capture/signals.c)
 
 # A disk's backing chain, which yolo-domain reads too.
 add_library(yolo-chain STATIC capture/chain.c capture/qemu_img.c)

@@ -1,9 +1,24 @@
 #include "command.h"
 
+#include "base/error.h"
 #include "cache/store.h"
 #include "image/reader.h"
 
+#include <stdio.h>
 #include <string.h>
+
+void
+yolo_print_message(const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    g_autofree char *text = g_strdup_vprintf(format, arguments);
+    va_end(arguments);
+
+    g_autofree char *line = yolo_printable(text);
+    fprintf(stderr, "yoloctl: %s\n", line);
+}
 
 bool
 yolo_fail_usage(GError **error, const char *format, ...)

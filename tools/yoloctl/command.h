@@ -29,6 +29,9 @@ GStrv yolo_command_parse(const YoloCommand *command, const GOptionEntry *options
 /* Drops a .yolo from the end of a boot image's name, and checks what is left. */
 bool yolo_command_take_name(char *name, GError **error);
 
+/* Prints "yoloctl: " and the message on stderr, as one line. */
+void yolo_print_message(const char *format, ...) G_GNUC_PRINTF(1, 2);
+
 /* Sets an error that exits with YOLO_EXIT_USAGE, and returns false. */
 bool yolo_fail_usage(GError **error, const char *format, ...) G_GNUC_PRINTF(2, 3);
 

@@ -20,7 +20,7 @@ print_help(void)
          "Records boots into boot images, and controls the yolofs mounts that serve them.\n");
     for (size_t i = 0; i < G_N_ELEMENTS(commands); i++)
         printf("  %-8s %s\n", commands[i]->name, commands[i]->summary);
-    puts("\nExample:\n  yoloctl status /srv/base\n\n"
+    puts("\nExample:\n  yoloctl status\n\n"
          "yoloctl COMMAND --help explains a command, with an example.");
 }
 
@@ -59,7 +59,6 @@ main(int argc G_GNUC_UNUSED, char **argv)
     if (!error)
         return YOLO_EXIT_DONE;
 
-    g_autofree char *line = yolo_printable(error->message);
-    fprintf(stderr, "yoloctl: %s\n", line);
+    yolo_print_message("%s", error->message);
     return error->domain == G_OPTION_ERROR ? YOLO_EXIT_USAGE : YOLO_EXIT_FAILED;
 }

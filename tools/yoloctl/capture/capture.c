@@ -3,15 +3,17 @@
 #include "base/error.h"
 #include "base/io.h"
 #include "base/size.h"
+#include "cache/store.h"
 #include "control/client.h"
 #include "ending.h"
 #include "guest.h"
 #include "progress.h"
+#include "signals.h"
+#include "stored_image.h"
 
 #include <errno.h>
-#include <signal.h>
 #include <stdio.h>
-#include <sys/signalfd.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum {
@@ -23,7 +25,9 @@ enum {
 
 typedef struct {
     int daemon;
-    int signals;
+    YoloSignals *signals;
+    const char *image_path;
+    bool append;
     YoloEnding *ending;
     YoloChild *child;
     int grace_seconds;
@@ -51,37 +55,6 @@ make_relative(char **path, const char *mountpoint, GError **error)
                                mountpoint);
     g_free(*path);
     *path = g_strdup(relative);
-    return true;
-}
-
-static int
-catch_signals(GError **error)
-{
-    sigset_t caught;
-
-    sigemptyset(&caught);
-    sigaddset(&caught, SIGINT);
-    sigaddset(&caught, SIGTERM);
-    sigaddset(&caught, SIGHUP);
-    sigaddset(&caught, SIGQUIT);
-    sigaddset(&caught, SIGCHLD);
-    sigprocmask(SIG_BLOCK, &caught, NULL);
-    signal(SIGCHLD, SIG_DFL);
-    signal(SIGPIPE, SIG_IGN);
-
-    int fd = signalfd(-1, &caught, SFD_NONBLOCK | SFD_CLOEXEC);
-    if (fd < 0)
-        yolo_fail_errno(error, "cannot catch signals");
-    return fd;
-}
-
-static bool
-check_signals(const Capture *capture, GError **error)
-{
-    for (struct signalfd_siginfo info; read(capture->signals, &info, sizeof info) > 0;) {
-        if (info.ssi_signo != SIGCHLD)
-            return yolo_fail(error, "the capture was interrupted");
-    }
     return true;
 }
 
@@ -129,12 +102,30 @@ report_progress(Capture *capture, GError **error)
     return true;
 }
 
+static void
+report_interrupt(const Capture *capture)
+{
+    yolo_progress_show("");
+    if (isatty(STDERR_FILENO))
+        fputc('\n', stderr); /* after the ^C that the terminal has echoed */
+    if (capture->child)
+        yolo_print_message("stopping the command, then saving; Ctrl-C again abandons the capture");
+}
+
 static bool
 record(Capture *capture, GError **error)
 {
     for (bool reached = false; !reached;) {
-        yolo_child_pump(capture->child, capture->signals, TICK_MS);
-        if (!check_signals(capture, error) || !report_progress(capture, error) ||
+        yolo_child_pump(capture->child, capture->signals->fd, TICK_MS);
+        if (!yolo_signals_check(capture->signals, error))
+            return false;
+
+        /* Before the command's exit is judged, since the same signal may have ended it. */
+        if (capture->signals->interrupted) {
+            report_interrupt(capture);
+            break;
+        }
+        if (!report_progress(capture, error) ||
             !yolo_ending_check(capture->ending, capture->child, elapsed(capture), &reached, error))
             return false;
     }
@@ -145,8 +136,20 @@ record(Capture *capture, GError **error)
 }
 
 static bool
+image_exists(const Capture *capture)
+{
+    struct stat status;
+
+    return lstat(capture->image_path, &status) == 0;
+}
+
+static bool
 save(const Capture *capture, double seconds, bool exact, GError **error)
 {
+    const char *earlier = !image_exists(capture) ? ""
+                          : capture->append      ? "; added to the earlier boot image"
+                                                 : "; replaced the earlier boot image";
+
     yolo_progress_show("saving the boot image");
 
     g_autoptr(GVariant) saved = ask(capture, YOLO_VERB_CAPTURE_SAVE, error);
@@ -163,11 +166,11 @@ save(const Capture *capture, double seconds, bool exact, GError **error)
 
     g_autofree char *amount = describe(saved);
     g_autofree char *size = yolo_size_format(file_bytes);
-    fprintf(stderr, "yoloctl: saved %s after %.1f s: %s%s, %s on disk\n", path, seconds, amount,
-            inferred ? " (inferred from the page cache)"
-            : exact  ? ""
-                     : " (readahead included)",
-            size);
+    yolo_print_message("saved %s after %.1f s: %s%s, %s on disk%s", path, seconds, amount,
+                       inferred ? " (inferred from the page cache)"
+                       : exact  ? ""
+                                : " (readahead included)",
+                       size, earlier);
     return true;
 }
 
@@ -182,6 +185,16 @@ run_capture(Capture *capture, const YoloRequest *request, char **command, GError
     g_variant_lookup(started, "exact", "b", &exact);
     capture->started_at = g_get_monotonic_time();
 
+    /* A Ctrl-C during the preparations: nothing has been recorded, so the command is not run. */
+    if (!yolo_signals_check(capture->signals, error))
+        return false;
+    if (capture->signals->interrupted)
+        return yolo_fail(error, "the capture was interrupted before it began");
+
+    /* Someone at a terminal can still change their mind. */
+    if (!capture->append && isatty(STDERR_FILENO) && image_exists(capture))
+        yolo_print_message("this capture will replace %s", capture->image_path);
+
     g_autoptr(YoloChild) child =
         *command ? yolo_child_start(command, capture->ending->pattern, error) : NULL;
     if (*command && !child)
@@ -191,14 +204,18 @@ run_capture(Capture *capture, const YoloRequest *request, char **command, GError
     bool recorded = record(capture, error);
     double seconds = elapsed(capture);
     yolo_progress_show("");
-    if (child && !(recorded && yolo_ending_is_exit(capture->ending)))
+
+    bool ended_by_exit =
+        recorded && !capture->signals->interrupted && yolo_ending_is_exit(capture->ending);
+    if (child && !ended_by_exit)
         yolo_child_stop(child, capture->grace_seconds);
     capture->child = NULL;
 
     /* --for may have run out while the guest was still failing to start. */
     if (recorded && capture->ending->runs_guest && yolo_child_has_failed(child))
         return yolo_child_check(child, error);
-    return recorded && check_signals(capture, error) && save(capture, seconds, exact, error);
+    return recorded && yolo_signals_check(capture->signals, error) &&
+           save(capture, seconds, exact, error);
 }
 
 /* Cuts `argv` at its first "--", and returns what followed. */
@@ -268,16 +285,17 @@ run(const YoloCommand *self, char **argv, GError **error)
     g_auto(GStrv) arguments = yolo_command_parse(self, options, argv, error);
 
     /* Before GIO can start a thread, which would otherwise take the signals. */
-    g_auto(YoloFd) signals = arguments ? catch_signals(error) : -1;
-    if (signals < 0 || !yolo_command_take_name(arguments[1], error) ||
-        !yolo_guest_check(&guest, command, error) ||
+    g_auto(YoloSignals) signals = {.fd = -1};
+    if (!arguments || !yolo_signals_catch(&signals, error) ||
+        !yolo_command_take_name(arguments[1], error) || !yolo_guest_check(&guest, command, error) ||
         !yolo_ending_prepare(&ending, *command || yolo_guest_is_wanted(&guest), error))
         return false;
     if (yolo_guest_is_wanted(&guest) &&
         !prepare_guest(&guest, &ending, arguments[0], command, error))
         return false;
 
-    g_auto(YoloFd) daemon = yolo_client_connect(arguments[0], error);
+    g_autofree char *store = yolo_store_of_mount(arguments[0], error);
+    g_auto(YoloFd) daemon = store ? yolo_client_connect(arguments[0], error) : -1;
     if (daemon < 0)
         return false;
     for (char **path = paths; path && *path; path++) {
@@ -285,6 +303,7 @@ run(const YoloCommand *self, char **argv, GError **error)
             return false;
     }
 
+    g_autofree char *image_path = yolo_store_path(store, arguments[1]);
     YoloRequest request = {
         .verb = YOLO_VERB_CAPTURE_START,
         .names = arguments + 1,
@@ -293,7 +312,9 @@ run(const YoloCommand *self, char **argv, GError **error)
     };
     Capture capture = {
         .daemon = daemon,
-        .signals = signals,
+        .signals = &signals,
+        .image_path = image_path,
+        .append = append,
         .ending = &ending,
         .grace_seconds = guest.domain ? DOMAIN_GRACE_SECONDS : GRACE_SECONDS,
     };

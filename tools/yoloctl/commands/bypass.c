@@ -1,6 +1,9 @@
 #include "command.h"
 
+#include "base/error.h"
 #include "control/client.h"
+
+#include <stdio.h>
 
 static bool
 run(const YoloCommand *command, char **argv, GError **error)
@@ -15,7 +18,15 @@ run(const YoloCommand *command, char **argv, GError **error)
         return yolo_fail_usage(error, "\"%s\" is neither on nor off", arguments[1]);
 
     g_autoptr(GVariant) reply = yolo_client_call(arguments[0], &request, error);
-    return reply != NULL;
+    if (!reply)
+        return false;
+
+    g_autofree char *mountpoint = yolo_printable(arguments[0]);
+    if (request.on)
+        printf("bypass is on: %s forwards every read to its source\n", mountpoint);
+    else
+        printf("bypass is off: %s serves its boot images\n", mountpoint);
+    return true;
 }
 
 const YoloCommand yolo_command_bypass = {

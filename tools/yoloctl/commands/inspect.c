@@ -1,11 +1,10 @@
-#include <fcntl.h>
 #include <json-glib/json-glib.h>
 #include <stdio.h>
 
 #include "base/error.h"
 #include "command.h"
 #include "image/format.h"
-#include "image/reader.h"
+#include "stored_image.h"
 #include "trace/text.h"
 
 static uint32_t
@@ -230,7 +229,7 @@ run(const YoloCommand *command, char **argv, GError **error)
     if (!arguments)
         return false;
 
-    g_autoptr(YoloImage) image = yolo_image_open(AT_FDCWD, arguments[0], error);
+    g_autoptr(YoloImage) image = yolo_open_named_image(arguments, NULL, error);
     if (!image)
         return false;
     if (json)
@@ -242,10 +241,10 @@ run(const YoloCommand *command, char **argv, GError **error)
 
 const YoloCommand yolo_command_inspect = {
     .name = "inspect",
-    .arguments = "[--json] FILE",
+    .arguments = "[--json] {MOUNTPOINT NAME | FILE}",
     .summary = "Show what a boot image holds, without reading its block data",
-    .example = "yoloctl inspect debian.yolo",
+    .example = "yoloctl inspect /srv/base debian\n  yoloctl inspect debian.yolo",
     .min_arguments = 1,
-    .max_arguments = 1,
+    .max_arguments = 2,
     .run = run,
 };

@@ -3,6 +3,7 @@
 #include "base/size.h"
 #include "control/client.h"
 #include "json_fields.h"
+#include "mount_list.h"
 #include "prometheus.h"
 
 #include <stdio.h>
@@ -133,33 +134,34 @@ run(const YoloCommand *command, char **argv, GError **error)
     };
     g_auto(GStrv) arguments = yolo_command_parse(command, options, argv, error);
 
-    if (arguments && json && prometheus)
+    if (!arguments)
+        return false;
+    if (json && prometheus)
         return yolo_fail_usage(error, "give only one of --json and --prometheus");
+    if (!arguments[0] && prometheus)
+        return yolo_fail_usage(error, "--prometheus needs a mountpoint; yoloctl status lists them");
+    if (!arguments[0])
+        return yolo_print_mount_list(json, error);
 
-    g_autoptr(GVariant) status = arguments ? yolo_client_status(arguments[0], error) : NULL;
-
+    g_autoptr(GVariant) status = yolo_client_status(arguments[0], error);
     if (!status)
         return false;
 
     g_autoptr(JsonNode) root = json_gvariant_serialize(status);
-    if (json) {
-        g_autofree char *document = json_to_string(root, TRUE);
-
-        puts(document);
-    } else if (prometheus) {
+    if (json)
+        yolo_json_print(json_node_get_object(root));
+    else if (prometheus)
         yolo_print_prometheus(json_node_get_object(root));
-    } else {
+    else
         print_status(json_node_get_object(root));
-    }
     return true;
 }
 
 const YoloCommand yolo_command_status = {
     .name = "status",
-    .arguments = "[--json | --prometheus] MOUNTPOINT",
-    .summary = "Show a mount's hits, misses, memory and boot images",
-    .example = "yoloctl status /srv/base",
-    .min_arguments = 1,
+    .arguments = "[--json | --prometheus] [MOUNTPOINT]",
+    .summary = "List the mounts, or show one mount's hits, misses, memory and boot images",
+    .example = "yoloctl status\n  yoloctl status /srv/base",
     .max_arguments = 1,
     .run = run,
 };

@@ -1,7 +1,5 @@
-#include <fcntl.h>
-
 #include "command.h"
-#include "image/reader.h"
+#include "stored_image.h"
 #include "trace/text.h"
 
 static bool
@@ -18,7 +16,7 @@ run(const YoloCommand *command, char **argv, GError **error)
     if (!arguments)
         return false;
 
-    g_autoptr(YoloImage) image = yolo_image_open(AT_FDCWD, arguments[0], error);
+    g_autoptr(YoloImage) image = yolo_open_named_image(arguments, NULL, error);
     if (!image)
         return false;
 
@@ -29,10 +27,10 @@ run(const YoloCommand *command, char **argv, GError **error)
 
 const YoloCommand yolo_command_trace = {
     .name = "trace",
-    .arguments = "[--times] FILE",
+    .arguments = "[--times] {MOUNTPOINT NAME | FILE}",
     .summary = "Print a boot image's reads in their order: offset, length and path",
-    .example = "yoloctl trace debian.yolo > debian.trace",
+    .example = "yoloctl trace /srv/base debian\n  yoloctl trace debian.yolo > debian.trace",
     .min_arguments = 1,
-    .max_arguments = 1,
+    .max_arguments = 2,
     .run = run,
 };

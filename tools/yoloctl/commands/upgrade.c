@@ -73,10 +73,7 @@ upgrade_all(GError **error)
 
         if (upgrade_if_it_answers(entry->path, &why))
             continue;
-        g_prefix_error(&why, "%s: ", entry->path);
-
-        g_autofree char *line = yolo_printable(why->message);
-        fprintf(stderr, "yoloctl: %s\n", line);
+        yolo_print_message("%s: %s", entry->path, why->message);
         failed++;
     }
     return !failed || yolo_fail(error, "%u of %u mounts were not upgraded", failed, mounts->len);

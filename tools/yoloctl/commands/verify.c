@@ -1,9 +1,8 @@
-#include <fcntl.h>
 #include <stdio.h>
 
 #include "base/error.h"
 #include "command.h"
-#include "image/reader.h"
+#include "stored_image.h"
 
 static bool
 run(const YoloCommand *command, char **argv, GError **error)
@@ -12,12 +11,13 @@ run(const YoloCommand *command, char **argv, GError **error)
     if (!arguments)
         return false;
 
-    g_autoptr(YoloImage) image = yolo_image_open(AT_FDCWD, arguments[0], error);
+    g_autofree char *path = NULL;
+    g_autoptr(YoloImage) image = yolo_open_named_image(arguments, &path, error);
     if (!image || !yolo_image_scan(image, NULL, NULL, NULL, error))
         return false;
 
     const YoloImageIndex *index = yolo_image_index(image);
-    g_autofree char *shown = yolo_printable(arguments[0]);
+    g_autofree char *shown = yolo_printable(path);
     printf("%s: intact, %u block%s of %u file%s\n", shown, index->block_count,
            index->block_count == 1 ? "" : "s", index->file_count,
            index->file_count == 1 ? "" : "s");
@@ -26,10 +26,10 @@ run(const YoloCommand *command, char **argv, GError **error)
 
 const YoloCommand yolo_command_verify = {
     .name = "verify",
-    .arguments = "FILE",
+    .arguments = "{MOUNTPOINT NAME | FILE}",
     .summary = "Check every byte of a boot image against its checksums",
-    .example = "yoloctl verify debian.yolo",
+    .example = "yoloctl verify /srv/base debian\n  yoloctl verify debian.yolo",
     .min_arguments = 1,
-    .max_arguments = 1,
+    .max_arguments = 2,
     .run = run,
 };

@@ -1,8 +1,8 @@
 #include "findings.h"
 
 #include "base/error.h"
+#include "json_fields.h"
 
-#include <json-glib/json-glib.h>
 #include <stdio.h>
 
 struct YoloFindings {
@@ -92,11 +92,8 @@ void
 yolo_findings_print_json(const YoloFindings *findings)
 {
     g_autoptr(JsonObject) report = json_object_new();
-    g_autoptr(JsonNode) root = json_node_init_object(json_node_alloc(), report);
 
     json_object_set_int_member(report, "problems", findings->problems);
     json_object_set_array_member(report, "findings", json_array_ref(findings->list));
-
-    g_autofree char *document = json_to_string(root, TRUE);
-    puts(document);
+    yolo_json_print(report);
 }

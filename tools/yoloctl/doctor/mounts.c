@@ -1,17 +1,13 @@
 #include "checks.h"
 
 #include "base/io.h"
-#include "control/client.h"
-#include "control/socket.h"
 #include "host_mounts.h"
 #include "json_fields.h"
 
-#include <errno.h>
 #include <string.h>
 
 enum {
-    ANSWER_MS = 5000,
-    MAX_ATTEMPTS = 10,
+    ANSWER_MS = 5000
 };
 
 /* One mount under examination. */
@@ -23,39 +19,27 @@ typedef struct {
 } Patient;
 
 static JsonNode *
-ask_status(const Patient *patient, const YoloMount *mount)
+ask_status(const Patient *patient, const YoloMountEntry *entry)
 {
-    for (int attempt = 1;; attempt++) {
-        g_auto(YoloFd) fd = yolo_socket_connect_within(mount, ANSWER_MS);
-        g_autoptr(GError) why = NULL;
+    g_autoptr(GVariant) status = NULL;
+    YoloDaemonAnswer answer = yolo_ask_daemon(entry, ANSWER_MS, &status);
 
-        if (fd < 0 && (errno == ENOENT || errno == ECONNREFUSED)) {
-            yolo_found(patient->findings, YOLO_FINDING_PROBLEM, "mount",
-                       "no daemon answers for %s: it has died, or its socket was deleted",
-                       patient->path);
-            yolo_mend(patient->findings,
-                      "run umount --lazy %s, mount it again, and restart what had files open on it",
-                      patient->word);
-            return NULL;
-        }
-
-        g_autoptr(GVariant) reply =
-            fd < 0 ? NULL : yolo_client_ask(fd, &(YoloRequest){.verb = YOLO_VERB_STATUS}, &why);
-        g_autoptr(GVariant) status =
-            reply ? g_variant_lookup_value(reply, "status", G_VARIANT_TYPE_VARDICT) : NULL;
-        if (status)
-            return json_gvariant_serialize(status);
-
-        /* A connection closes when the worker is replaced. */
-        if (attempt < MAX_ATTEMPTS &&
-            g_error_matches(why, G_IO_ERROR, G_IO_ERROR_CONNECTION_CLOSED))
-            continue;
+    if (answer == YOLO_DAEMON_ANSWERED)
+        return json_gvariant_serialize(status);
+    if (answer == YOLO_DAEMON_DEAD) {
+        yolo_found(patient->findings, YOLO_FINDING_PROBLEM, "mount",
+                   "no daemon answers for %s: it has died, or its socket was deleted",
+                   patient->path);
+        yolo_mend(patient->findings,
+                  "run umount --lazy %s, mount it again, and restart what had files open on it",
+                  patient->word);
+    } else {
         yolo_found(patient->findings, YOLO_FINDING_PROBLEM, "mount",
                    "the daemon of %s does not answer", patient->path);
         yolo_mend(patient->findings,
                   "find its worker, the child in ps -fC yolofs, and kill -KILL it; it is replaced");
-        return NULL;
     }
+    return NULL;
 }
 
 static void
@@ -162,13 +146,13 @@ check_serving(const Patient *patient)
 }
 
 static void
-examine(YoloFindings *findings, const YoloMountEntry *entry, GArray *live)
+examine(YoloFindings *findings, GPtrArray *table, const YoloMountEntry *entry, GArray *live)
 {
     g_autofree char *word = g_shell_quote(entry->path);
     Patient patient = {findings, entry->path, word, NULL};
     YoloMount mount;
 
-    if (!yolo_mount_is_visible(entry)) {
+    if (yolo_is_covered(table, entry)) {
         yolo_found(findings, YOLO_FINDING_PROBLEM, "mount", "a later mount hides the one at %s",
                    entry->path);
         yolo_mend(findings, "unmount both, and mount yolofs last; in a unit, use "
@@ -177,7 +161,7 @@ examine(YoloFindings *findings, const YoloMountEntry *entry, GArray *live)
     }
     yolo_mount_of(entry, &mount);
 
-    g_autoptr(JsonNode) status = ask_status(&patient, &mount);
+    g_autoptr(JsonNode) status = ask_status(&patient, entry);
     if (!status)
         return;
     patient.status = json_node_get_object(status);
@@ -207,7 +191,7 @@ yolo_check_mounts(YoloFindings *findings, GPtrArray *table)
     GArray *live = g_array_new(FALSE, FALSE, sizeof(YoloLiveMount));
 
     for (guint i = 0; i < entries->len; i++)
-        examine(findings, entries->pdata[i], live);
+        examine(findings, table, entries->pdata[i], live);
     if (entries->len == 0) {
         yolo_found(findings, YOLO_FINDING_NOTE, "mount", "this user controls no yolofs mount");
         yolo_mend(findings, "as root, run systemctl enable --now yolofs@libvirt, or @nova, "

@@ -1,6 +1,7 @@
 #include "checks.h"
 
 #include "base/io.h"
+#include "host_mounts.h"
 
 #include <string.h>
 
@@ -66,16 +67,6 @@ other_namespaces(void)
     return found;
 }
 
-static const YoloMountEntry *
-parent_of(GPtrArray *table, const YoloMountEntry *entry)
-{
-    for (guint i = 0; i < table->len; i++) {
-        if (((const YoloMountEntry *)table->pdata[i])->id == entry->parent)
-            return table->pdata[i];
-    }
-    return NULL;
-}
-
 /* The mount that a path leads into, by the table alone: a path of theirs could hang us. */
 static const YoloMountEntry *
 mount_holding(GPtrArray *table, const char *path)
@@ -97,7 +88,7 @@ mount_holding(GPtrArray *table, const char *path)
 static char *
 find_uncovered(GPtrArray *ours, const YoloMountEntry *mount, GPtrArray *theirs)
 {
-    const YoloMountEntry *parent = parent_of(ours, mount);
+    const YoloMountEntry *parent = yolo_parent_mount(ours, mount);
     const char *below = parent ? yolo_path_beneath(mount->path, parent->path) : NULL;
     g_autofree char *covered = below ? g_build_filename(parent->root, below, NULL) : NULL;
 
@@ -126,8 +117,8 @@ check_sight(YoloFindings *findings, GPtrArray *ours, const YoloMountEntry *mount
                "mount at %s",
                namespace->name, namespace->pid, path, mount->path);
 
-    g_autofree char *parent = g_shell_quote(parent_of(ours, mount)->path);
-    if (strstr(parent_of(ours, mount)->tags, "shared:"))
+    g_autofree char *parent = g_shell_quote(yolo_parent_mount(ours, mount)->path);
+    if (strstr(yolo_parent_mount(ours, mount)->tags, "shared:"))
         yolo_mend(findings, "restart it, and give a container that volume with rslave propagation");
     else
         yolo_mend(findings,

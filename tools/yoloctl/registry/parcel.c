@@ -2,10 +2,10 @@
 
 #include "base/error.h"
 #include "base/io.h"
-#include "control/client.h"
 #include "control/mounts.h"
 #include "image/replace.h"
 #include "ownership.h"
+#include "stored_image.h"
 
 #include <fcntl.h>
 
@@ -21,13 +21,12 @@ yolo_parcel_clear(YoloParcel *parcel)
 }
 
 bool
-yolo_parcel_open(YoloParcel *parcel, int dir_fd, const char *path, GError **error)
+yolo_parcel_take(YoloParcel *parcel, YoloImage *image, GError **error)
 {
     YoloDigest digest;
 
-    parcel->image =
-        dir_fd == AT_FDCWD ? yolo_open_original(path, error) : yolo_image_open(dir_fd, path, error);
-    if (!parcel->image || !yolo_image_scan(parcel->image, NULL, NULL, &digest, error))
+    parcel->image = image;
+    if (!image || !yolo_image_scan(image, NULL, NULL, &digest, error))
         return false;
 
     GString *text = g_string_new(NULL);
@@ -35,6 +34,15 @@ yolo_parcel_open(YoloParcel *parcel, int dir_fd, const char *path, GError **erro
         g_string_append_printf(text, "%02x", digest.bytes[i]);
     parcel->digest = g_string_free(text, FALSE);
     return true;
+}
+
+bool
+yolo_parcel_open(YoloParcel *parcel, int dir_fd, const char *path, GError **error)
+{
+    YoloImage *image =
+        dir_fd == AT_FDCWD ? yolo_open_original(path, error) : yolo_image_open(dir_fd, path, error);
+
+    return yolo_parcel_take(parcel, image, error);
 }
 
 static bool
@@ -89,16 +97,5 @@ yolo_parcel_find_store(const char *path, bool is_store, GError **error)
                   path);
         return NULL;
     }
-
-    g_autoptr(GVariant) reply =
-        yolo_client_call(path, &(YoloRequest){.verb = YOLO_VERB_STATUS}, error);
-    g_autoptr(GVariant) status =
-        reply ? g_variant_lookup_value(reply, "status", G_VARIANT_TYPE_VARDICT) : NULL;
-    char *store = NULL;
-
-    /* The status escapes what is not plain text; older daemons have nothing else. */
-    if (reply && !g_variant_lookup(reply, "store", "^ay", &store) &&
-        !(status && g_variant_lookup(status, "store", "s", &store)))
-        yolo_fail(error, "the daemon of %s does not name its store; use --store", path);
-    return store;
+    return yolo_store_of_mount(path, error);
 }

@@ -12,6 +12,10 @@ typedef struct {
 void yolo_parcel_clear(YoloParcel *parcel);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(YoloParcel, yolo_parcel_clear)
 
+/* Takes `image` over, and checks every byte. NULL fails, and leaves `error` as the caller set it.
+ */
+bool yolo_parcel_take(YoloParcel *parcel, YoloImage *image, GError **error);
+
 bool yolo_parcel_open(YoloParcel *parcel, int dir_fd, const char *path, GError **error);
 
 /*

@@ -91,11 +91,8 @@ pull_directory(Pull *pull, const char *directory, char *name, GError **error)
         if (!pull_file(pull, path, *each, &why))
             yolo_keep_last_error(&last, why, notes);
     }
-    for (guint i = 0; i < notes->len; i++) {
-        g_autofree char *line = yolo_printable(notes->pdata[i]);
-
-        fprintf(stderr, "yoloctl: %s\n", line);
-    }
+    for (guint i = 0; i < notes->len; i++)
+        yolo_print_message("%s", (const char *)notes->pdata[i]);
     if (last)
         g_propagate_error(error, last);
     return !last;

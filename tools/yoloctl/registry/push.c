@@ -3,13 +3,11 @@
 #include "base/error.h"
 #include "base/size.h"
 #include "cache/store.h"
-#include "control/mounts.h"
+#include "ownership.h"
 #include "registry.h"
+#include "stored_image.h"
 
-#include <fcntl.h>
 #include <stdio.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 static bool
 push_to_path(const YoloParcel *parcel, const char *name, const char *path, GError **error)
@@ -28,23 +26,6 @@ push_to_path(const YoloParcel *parcel, const char *name, const char *path, GErro
     /* It is not made: it may be a share that is not mounted. */
     return yolo_registry_check_path(directory, error) &&
            yolo_parcel_deliver(parcel, directory, file, &changed, error);
-}
-
-/* The daemon says where its store is, and another user's daemon can say anything. */
-static bool
-check_from_own_store(const char *mountpoint, const YoloParcel *parcel, const char *path,
-                     GError **error)
-{
-    YoloMount mount;
-    struct stat image;
-
-    if (!yolo_mount_find(mountpoint, &mount, NULL) || mount.owner == geteuid() ||
-        (fstat(yolo_image_fd(parcel->image), &image) == 0 && image.st_uid == mount.owner))
-        return true;
-    return yolo_fail(error,
-                     "%s is user %u's mount, and %s is not that user's file; to push it all the "
-                     "same, give its path",
-                     mountpoint, mount.owner, path);
 }
 
 static bool
@@ -73,8 +54,10 @@ run(const YoloCommand *command, char **argv, GError **error)
 
     g_autofree char *path = is_file ? g_strdup(arguments[0]) : yolo_store_path(store, name);
     g_auto(YoloParcel) parcel = {0};
-    if (!yolo_parcel_open(&parcel, AT_FDCWD, path, error) ||
-        (!is_file && !check_from_own_store(arguments[0], &parcel, path, error)) ||
+    YoloImage *image = is_file || options.is_store
+                           ? yolo_open_original(path, error)
+                           : yolo_open_stored_image(arguments[0], name, NULL, error);
+    if (!yolo_parcel_take(&parcel, image, error) ||
         !(yolo_registry_is_reference(destination)
               ? yolo_registry_push(&parcel, name, destination, &options, error)
               : push_to_path(&parcel, name, destination, error)))
