@@ -117,6 +117,10 @@ def test_the_packages_do_the_main_job_and_a_purge_leaves_nothing(packages, scrat
     needs = run("dpkg-deb", "--field", packages[1], "Depends").stdout
     assert set(DEBIAN_PACKAGES.values()) <= set(needs.replace(",", " ").split())
 
+    builder = os.environ.get("DEBEMAIL") or f"<root@{os.uname().nodename}>"
+    for package in packages:
+        assert builder.split()[-1] in run("dpkg-deb", "--field", package, "Maintainer").stdout
+
     dpkg("--install", *packages)
     files = run("dpkg", "--listfiles", "yolofs", "yolofs-bench").stdout.split()
     pages = {Path(file).name.rsplit(".", 2)[0] for file in files if "/man/man" in file}
