@@ -196,7 +196,7 @@ def test_a_stopped_daemon_is_reported_and_not_waited_for(mount):
 def test_a_daemon_that_upgrades_have_passed_by_is_found(mounts, scratch):
     binary = Path(shutil.copy(YOLOFS, scratch))
     mounts(binary=binary)
-    assert "link" in expect("note", "daemon", f"served by {binary}")["mend"]
+    assert not complaints("daemon")
     binary.unlink()
     binary.symlink_to(YOLOFS)
     follow(expect("problem", "daemon", "replaced or removed"))

@@ -140,19 +140,6 @@ prepare_domain(YoloGuest *guest, const char *source, const char *mountpoint, GEr
     return true;
 }
 
-/* An older daemon gives only the status's text, in which some bytes are escaped. */
-static char *
-path_in(GVariant *reply, const char *key)
-{
-    g_autoptr(GVariant) status = g_variant_lookup_value(reply, "status", G_VARIANT_TYPE_VARDICT);
-    char *path;
-
-    return g_variant_lookup(reply, key, "^ay", &path) ||
-                   (status && g_variant_lookup(status, key, "s", &path))
-               ? path
-               : g_strdup("");
-}
-
 bool
 yolo_guest_prepare(YoloGuest *guest, const char *mountpoint, char **extra, GError **error)
 {
@@ -162,8 +149,11 @@ yolo_guest_prepare(YoloGuest *guest, const char *mountpoint, char **extra, GErro
     if (!reply)
         return false;
 
-    g_autofree char *source = path_in(reply, "source");
-    g_autofree char *root = path_in(reply, "mountpoint");
+    const char *source;
+    const char *root;
+    if (!g_variant_lookup(reply, "source", "^&ay", &source) ||
+        !g_variant_lookup(reply, "mountpoint", "^&ay", &root))
+        return yolo_fail(error, "the daemon of %s does not name its source", mountpoint);
     if (!(guest->disk ? prepare_disk(guest, source, root, extra, error)
                       : prepare_domain(guest, source, root, error)))
         return false;

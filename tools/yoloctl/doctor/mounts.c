@@ -1,6 +1,5 @@
 #include "checks.h"
 
-#include "base/io.h"
 #include "host_mounts.h"
 #include "json_fields.h"
 
@@ -72,8 +71,6 @@ check_binary(const Patient *patient)
     g_autofree char *link =
         g_strdup_printf("/proc/%lld/exe", yolo_json_number(patient->status, "worker_pid"));
     g_autofree char *running = g_file_read_link(link, NULL);
-    g_autofree char *ours = yolo_own_directory();
-    g_autofree char *theirs = running ? g_path_get_dirname(running) : NULL;
 
     if (running && g_str_has_suffix(running, " (deleted)")) {
         yolo_found(patient->findings, YOLO_FINDING_PROBLEM, "daemon",
@@ -82,13 +79,6 @@ check_binary(const Patient *patient)
         yolo_mend(patient->findings,
                   "run yoloctl upgrade %s; if the new one cannot take over, unmount it and mount "
                   "it again when no file on it is open",
-                  patient->word);
-    } else if (running && !g_str_equal(ours, theirs)) {
-        yolo_found(patient->findings, YOLO_FINDING_NOTE, "daemon",
-                   "%s is served by %s, which an upgrade of the yolofs in %s does not replace",
-                   patient->path, running, ours);
-        yolo_mend(patient->findings,
-                  "make that file a link to %s/yolofs, and run yoloctl upgrade %s", ours,
                   patient->word);
     }
 }
