@@ -80,8 +80,8 @@ output says so. On a terminal, *capture* also says so before it begins.
 *--append*
 	Add this boot's blocks to the image instead of replacing it.
 
-*--until-port* and *--for* need no command, and outlast one that exits with 0,
-such as *virsh start*.
+*--until-port* and *--for* need no command. They also continue after a command
+that exits with 0, such as *virsh start*.
 
 After Ctrl-C (SIGINT), what was read so far is saved, and the exit status is 0.
 A second Ctrl-C, SIGTERM, SIGHUP or SIGQUIT abandons the capture, unless the
@@ -192,8 +192,8 @@ yoloctl build /srv/base -o debian.yolo --blkparse boot.txt
 *merge* writes one boot image with the files, blocks and layers of all the
 given ones, and stores equal blocks once. It needs no source, and changes no
 input, unless *-o* names one. Remove the inputs from the store afterwards. A
-family is loaded and leaves RAM as a whole, and holds at most 16 GiB of
-recorded blocks, counted before the saving.
+merged image is loaded and evicted as a whole. It holds at most 16 GiB of
+recorded blocks, counting duplicates.
 
 Ten variants of a Debian boot, each with 2% of its blocks replaced by random
 bytes, merge into 1.20 times the blocks of one. Since random bytes do not
@@ -298,7 +298,7 @@ Those lines are for people. Warnings and errors go to standard error.
 
 *inspect*
 	Show a boot image's files and sizes. Its saving, *shared_blocks* and
-	*saved_bytes* in JSON, is what one image per file would store beyond it. In
+	*saved_bytes* in JSON, is the space saved by blocks that its files share. In
 	JSON, a byte of a *path* that is not UTF-8 appears as U+FFFD and two hexadecimal
 	digits, and *escaped_path* then gives the name as a trace does.
 
@@ -360,7 +360,7 @@ restarts and upgrades.
 
 *store_bytes*, *store_max*, *learning*
 	The size of the boot images; its limit, or null without *learn*; and the
-	boots and starts that are being watched or saved.
+	boots and starts that are being recorded or saved.
 
 *layers_mode*
 	"native" or "fuse".
@@ -408,7 +408,7 @@ restarts and upgrades.
 	*pinned_names*. Its *bound_files* and *bound_bytes* are what is pinned, and its
 	*hit_bytes* stay 0. *last_start_miss_bytes* is what its last start used that its
 	boot images lack, and so came from the disk unless the page cache had it. It is null
-	until a start has been watched.
+	until a start has been recorded.
 
 An image's state is one of:
 
@@ -419,12 +419,12 @@ An image's state is one of:
 	Some or all of its blocks are served.
 
 *unbound*
-	Its files are different or being written; or they are missing, and it waits
-	for them outside RAM.
+	Its files differ from the recorded blocks, are being written, or are missing.
+	While they are missing, it takes no RAM.
 
 *unloaded*
-	It was unloaded on request; or, until its next boot, it has no room in
-	*ram_max* or one of its layers is gone or has not arrived.
+	It was unloaded on request, it was evicted to stay within *ram_max*, or one
+	of its layers is missing. In the last two cases its next boot loads it.
 
 *damaged*
 	It cannot be read.

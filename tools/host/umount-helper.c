@@ -1,7 +1,7 @@
 /*
- * umount.fuse.yolofs, which umount(8) runs in place of unmounting. The kernel does not wait for a
- * FUSE daemon, which holds its source until it has ended. This does, so that the source can be
- * unmounted next.
+ * umount.fuse.yolofs, which umount(8) runs in place of unmounting. A FUSE daemon keeps its source
+ * busy until it exits, and umount(2) does not wait for that. This helper waits, so that the source
+ * can be unmounted next.
  */
 #include "base/io.h"
 #include "control/client.h"
@@ -58,7 +58,7 @@ find_processes(const YoloMount *mount)
     return (Processes){open_process(status, "keeper_pid"), open_process(status, "worker_pid")};
 }
 
-/* It serves on while a bind mount, a container or another namespace has the mount. */
+/* The daemon keeps running while a bind mount, a container or another namespace has the mount. */
 static bool
 is_ending(const YoloMount *mount)
 {

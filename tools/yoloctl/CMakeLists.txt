@@ -1,17 +1,17 @@
-# This folder has main() and what several commands share. Each subfolder uses it, and no other.
+# This folder has main() and what several commands share. No subfolder uses another subfolder.
 add_executable(yoloctl command.c host_mounts.c main.c ownership.c stored_image.c)
 target_include_directories(yoloctl PRIVATE .)
 target_link_libraries(yoloctl PRIVATE yolo-chain yolo-control PkgConfig::JSON)
 
 # The commands that need only a file or two.
 target_sources(yoloctl PRIVATE
-    commands/binaries.c commands/build.c commands/bypass.c commands/family.c commands/imports.c
-    commands/inspect.c commands/load.c commands/merge.c commands/mount_list.c commands/output.c
+    commands/binaries.c commands/build.c commands/bypass.c commands/imports.c commands/inspect.c
+    commands/load.c commands/merge.c commands/merger.c commands/mount_list.c commands/output.c
     commands/prometheus.c commands/status.c commands/trace.c commands/upgrade.c commands/verify.c)
 
 # yoloctl capture, with the command or the guest that it runs.
 target_sources(yoloctl PRIVATE
-    capture/capture.c capture/child.c capture/ending.c capture/guest.c capture/port.c
+    capture/capture.c capture/child.c capture/end_condition.c capture/guest.c capture/port.c
     capture/progress.c capture/signals.c)
 
 # A disk's backing chain, which yolo-domain reads too.
@@ -21,11 +21,11 @@ target_link_libraries(yolo-chain PUBLIC yolo-base PkgConfig::JSON)
 
 # yoloctl push and pull.
 target_sources(yoloctl PRIVATE
-    registry/parcel.c registry/pull.c registry/push.c registry/registry.c registry/skopeo.c)
+    registry/checked_image.c registry/pull.c registry/push.c registry/registry.c registry/skopeo.c)
 
 # yoloctl doctor, with a file for each group of checks.
 target_sources(yoloctl PRIVATE
-    doctor/configs.c doctor/doctor.c doctor/engines.c doctor/findings.c doctor/host.c
-    doctor/mounts.c doctor/namespaces.c doctor/stacks.c doctor/store.c doctor/stranded.c)
+    doctor/configs.c doctor/dead_layers.c doctor/doctor.c doctor/engines.c doctor/findings.c
+    doctor/host.c doctor/mounts.c doctor/namespaces.c doctor/stacks.c doctor/store.c)
 set_source_files_properties(doctor/host.c PROPERTIES
     COMPILE_DEFINITIONS YOLO_LIBFUSE_VERSION="${FUSE_VERSION}")

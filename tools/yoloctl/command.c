@@ -33,7 +33,7 @@ yolo_fail_usage(GError **error, const char *format, ...)
 }
 
 bool
-yolo_command_take_name(char *name, GError **error)
+yolo_parse_image_name(char *name, GError **error)
 {
     g_autoptr(GError) why = NULL;
 

@@ -26,8 +26,8 @@ struct YoloCommand {
 GStrv yolo_command_parse(const YoloCommand *command, const GOptionEntry *options, char **argv,
                          GError **error);
 
-/* Drops a .yolo from the end of a boot image's name, and checks what is left. */
-bool yolo_command_take_name(char *name, GError **error);
+/* Removes a final .yolo from a boot image's name, in place, and checks that the name is valid. */
+bool yolo_parse_image_name(char *name, GError **error);
 
 /* Prints "yoloctl: " and the message on stderr, as one line. */
 void yolo_print_message(const char *format, ...) G_GNUC_PRINTF(1, 2);

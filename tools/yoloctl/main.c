@@ -1,4 +1,7 @@
-/* yoloctl: finds the subcommand, and turns its outcome into a message and an exit code. */
+/*
+ * yoloctl: finds the subcommand, and turns its result into a message and an exit code. Each
+ * subcommand is a YoloCommand in commands/, capture/, registry/ or doctor/.
+ */
 #include "command.h"
 
 #include "base/error.h"

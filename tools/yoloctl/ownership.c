@@ -24,8 +24,9 @@ yolo_check_daemon_user(const char *path, uid_t user, GError **error)
 }
 
 /*
- * `fd` was opened by `path`. Links can change at any moment, so this does not look for them: it
- * asks whether the path led elsewhere, and who owns the directories on its way.
+ * `fd` was opened through `path`. Symbolic links can change at any moment, so this does not look
+ * for links. It compares `path` with the descriptor's real path, and if they differ, checks who
+ * owns each directory in `path`.
  */
 static bool
 check_links(const char *path, int fd, GError **error)
@@ -71,7 +72,7 @@ yolo_open_destination(const char *directory, GError **error)
 }
 
 YoloImage *
-yolo_open_original(const char *path, GError **error)
+yolo_open_input_image(const char *path, GError **error)
 {
     g_autoptr(YoloImage) image = yolo_image_open(AT_FDCWD, path, error);
 

@@ -1,6 +1,6 @@
 /*
- * Keeps root from harming, or being misled by, another user's store. A boot image has mode 0600, so
- * that user's daemon could not read root's copy; and that user can put links in the store.
+ * Checks for when root works on another user's store. A boot image has mode 0600, so that user's
+ * daemon could not read a file that root wrote. That user can also plant symbolic links there.
  */
 #pragma once
 
@@ -14,5 +14,8 @@ bool yolo_check_daemon_user(const char *path, uid_t user, GError **error);
 /* An O_PATH descriptor of a directory to write a boot image into, or -1. */
 int yolo_open_destination(const char *directory, GError **error);
 
-/* Opens a boot image, unless another user's link leads from `path` to a file that is not theirs. */
-YoloImage *yolo_open_original(const char *path, GError **error);
+/*
+ * Opens a boot image, unless `path` goes through another user's symbolic link to a file which that
+ * user does not own.
+ */
+YoloImage *yolo_open_input_image(const char *path, GError **error);

@@ -57,7 +57,7 @@ yolo_open_stored_image(const char *mountpoint, const char *name, char **path, GE
         return NULL;
     }
 
-    g_autoptr(YoloImage) image = yolo_open_original(file, error);
+    g_autoptr(YoloImage) image = yolo_open_input_image(file, error);
     if (!image || !check_owner(mountpoint, image, file, error))
         return NULL;
     if (path)
@@ -75,7 +75,7 @@ yolo_open_named_image(char **arguments, char **path, GError **error)
         return NULL;
     }
     if (arguments[1]) {
-        return yolo_command_take_name(arguments[1], error)
+        return yolo_parse_image_name(arguments[1], error)
                    ? yolo_open_stored_image(arguments[0], arguments[1], path, error)
                    : NULL;
     }

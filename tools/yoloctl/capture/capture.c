@@ -5,7 +5,7 @@
 #include "base/size.h"
 #include "cache/store.h"
 #include "control/client.h"
-#include "ending.h"
+#include "end_condition.h"
 #include "guest.h"
 #include "progress.h"
 #include "signals.h"
@@ -19,7 +19,7 @@
 enum {
     TICK_MS = 50,
     GRACE_SECONDS = 10,
-    DOMAIN_GRACE_SECONDS = 300, /* only its helper can give the disks back to their owners */
+    DOMAIN_GRACE_SECONDS = 300, /* yolo-domain needs the time to restore the disks' owners */
     PROGRESS_US = 200000
 };
 
@@ -28,7 +28,7 @@ typedef struct {
     YoloSignals *signals;
     const char *image_path;
     bool append;
-    YoloEnding *ending;
+    YoloEndCondition *end;
     YoloChild *child;
     int grace_seconds;
     int64_t started_at;
@@ -84,7 +84,7 @@ describe(GVariant *reply)
     return g_strdup_printf("%s of %u file%s", size, files, files == 1 ? "" : "s");
 }
 
-/* This is also how a worker's death, or a trace past its limits, is noticed. */
+/* This request also detects that the worker has died, or that the trace has grown too large. */
 static bool
 report_progress(Capture *capture, GError **error)
 {
@@ -126,11 +126,14 @@ record(Capture *capture, GError **error)
             break;
         }
         if (!report_progress(capture, error) ||
-            !yolo_ending_check(capture->ending, capture->child, elapsed(capture), &reached, error))
+            !yolo_end_condition_check(capture->end, capture->child, elapsed(capture), &reached,
+                                      error))
             return false;
     }
 
-    /* Before the command is stopped: what it reads on its way down is no part of a boot. */
+    /*
+     * Recording stops before the command does, because a shutdown's reads are not part of a boot.
+     */
     g_autoptr(GVariant) stopped = ask(capture, YOLO_VERB_CAPTURE_STOP, error);
     return stopped != NULL;
 }
@@ -196,7 +199,7 @@ run_capture(Capture *capture, const YoloRequest *request, char **command, GError
         yolo_print_message("this capture will replace %s", capture->image_path);
 
     g_autoptr(YoloChild) child =
-        *command ? yolo_child_start(command, capture->ending->pattern, error) : NULL;
+        *command ? yolo_child_start(command, capture->end->pattern, error) : NULL;
     if (*command && !child)
         return false;
     capture->child = child;
@@ -206,13 +209,13 @@ run_capture(Capture *capture, const YoloRequest *request, char **command, GError
     yolo_progress_show("");
 
     bool ended_by_exit =
-        recorded && !capture->signals->interrupted && yolo_ending_is_exit(capture->ending);
+        recorded && !capture->signals->interrupted && yolo_end_condition_is_exit(capture->end);
     if (child && !ended_by_exit)
         yolo_child_stop(child, capture->grace_seconds);
     capture->child = NULL;
 
     /* --for may have run out while the guest was still failing to start. */
-    if (recorded && capture->ending->runs_guest && yolo_child_has_failed(child))
+    if (recorded && capture->end->runs_guest && yolo_child_has_failed(child))
         return yolo_child_check(child, error);
     return recorded && yolo_signals_check(capture->signals, error) &&
            save(capture, seconds, exact, error);
@@ -229,15 +232,15 @@ split_command(char **argv)
     return argv;
 }
 
-/* A guest does not exit when it has booted, and its console is not for typing into. */
+/* A guest does not exit after its boot, so it needs an end condition. It gets no input. */
 static bool
-prepare_guest(YoloGuest *guest, YoloEnding *ending, const char *mountpoint, char **extra,
+prepare_guest(YoloGuest *guest, YoloEndCondition *end, const char *mountpoint, char **extra,
               GError **error)
 {
-    if (yolo_ending_is_exit(ending))
+    if (yolo_end_condition_is_exit(end))
         return yolo_fail_usage(error, "say when the guest has booted, as with --until-output "
                                       "login: or --for 60");
-    ending->runs_guest = true;
+    end->runs_guest = true;
     if (!yolo_guest_prepare(guest, mountpoint, extra, error))
         return false;
     return freopen("/dev/null", "r", stdin) || yolo_fail_errno(error, "cannot open /dev/null");
@@ -246,7 +249,7 @@ prepare_guest(YoloGuest *guest, YoloEnding *ending, const char *mountpoint, char
 static bool
 run(const YoloCommand *self, char **argv, GError **error)
 {
-    g_auto(YoloEnding) ending = {0};
+    g_auto(YoloEndCondition) end = {0};
     g_auto(YoloGuest) guest = {0};
     g_auto(GStrv) paths = NULL;
     gboolean append = FALSE;
@@ -255,14 +258,14 @@ run(const YoloCommand *self, char **argv, GError **error)
          NULL},
         {"path", 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &paths,
          "Record only this file or directory; may be repeated", "PATH"},
-        {"until-output", 0, 0, G_OPTION_ARG_FILENAME, &ending.output,
+        {"until-output", 0, 0, G_OPTION_ARG_FILENAME, &end.output,
          "End on a line of output that matches, and stop the command", "REGEX"},
-        {"until-port", 0, 0, G_OPTION_ARG_FILENAME, &ending.port,
+        {"until-port", 0, 0, G_OPTION_ARG_FILENAME, &end.port,
          "End when this TCP port answers, and stop the command", "HOST:PORT"},
-        {"for", 0, 0, G_OPTION_ARG_FILENAME, &ending.duration,
+        {"for", 0, 0, G_OPTION_ARG_FILENAME, &end.duration,
          "End after this time, and stop the command", "SECONDS"},
-        {"timeout", 0, 0, G_OPTION_ARG_FILENAME, &ending.timeout,
-         "Fail if an --until has not come by then (default 600)", "SECONDS"},
+        {"timeout", 0, 0, G_OPTION_ARG_FILENAME, &end.timeout,
+         "How long --until-output or --until-port may wait (default 600)", "SECONDS"},
         {"domain", 0, 0, G_OPTION_ARG_FILENAME, &guest.domain,
          "Boot a throwaway copy of this libvirt domain", "NAME|XML"},
         {"connect", 0, 0, G_OPTION_ARG_FILENAME, &guest.connect, "The hypervisor, as for virsh",
@@ -276,7 +279,8 @@ run(const YoloCommand *self, char **argv, GError **error)
          "PATH"},
         {"qemu", 0, 0, G_OPTION_ARG_FILENAME, &guest.qemu,
          "The QEMU to run (default qemu-system-x86_64)", "PROGRAM"},
-        {"kvm", 0, 0, G_OPTION_ARG_NONE, &guest.kvm, "Run it under KVM instead of emulating", NULL},
+        {"kvm", 0, 0, G_OPTION_ARG_NONE, &guest.kvm,
+         "Run the disk under KVM instead of emulating it", NULL},
         {"network", 0, 0, G_OPTION_ARG_NONE, &guest.network, "Give the domain or disk a network",
          NULL},
         G_OPTION_ENTRY_NULL,
@@ -284,14 +288,13 @@ run(const YoloCommand *self, char **argv, GError **error)
     char **command = split_command(argv);
     g_auto(GStrv) arguments = yolo_command_parse(self, options, argv, error);
 
-    /* Before GIO can start a thread, which would otherwise take the signals. */
+    /* Block the signals before GIO starts a thread, or they would be delivered to that thread. */
     g_auto(YoloSignals) signals = {.fd = -1};
     if (!arguments || !yolo_signals_catch(&signals, error) ||
-        !yolo_command_take_name(arguments[1], error) || !yolo_guest_check(&guest, command, error) ||
-        !yolo_ending_prepare(&ending, *command || yolo_guest_is_wanted(&guest), error))
+        !yolo_parse_image_name(arguments[1], error) || !yolo_guest_check(&guest, command, error) ||
+        !yolo_end_condition_prepare(&end, *command || yolo_guest_is_wanted(&guest), error))
         return false;
-    if (yolo_guest_is_wanted(&guest) &&
-        !prepare_guest(&guest, &ending, arguments[0], command, error))
+    if (yolo_guest_is_wanted(&guest) && !prepare_guest(&guest, &end, arguments[0], command, error))
         return false;
 
     g_autofree char *store = yolo_store_of_mount(arguments[0], error);
@@ -315,7 +318,7 @@ run(const YoloCommand *self, char **argv, GError **error)
         .signals = &signals,
         .image_path = image_path,
         .append = append,
-        .ending = &ending,
+        .end = &end,
         .grace_seconds = guest.domain ? DOMAIN_GRACE_SECONDS : GRACE_SECONDS,
     };
     if (run_capture(&capture, &request, guest.command ? guest.command : command, error))

@@ -59,7 +59,7 @@ yolo_chain_allowed(const char *source, const char *mountpoint, char **given, GEr
     return g_strv_builder_end(allowed);
 }
 
-/* QEMU would refuse it too, but with no word on what to do. */
+/* QEMU would refuse such an image too, but without saying what to do. */
 static bool
 is_being_written(const char *path)
 {
@@ -176,7 +176,7 @@ read_header(YoloLink *link, const YoloLinkSpec *spec, GStrv allowed, GError **er
         link->format = g_strdup(text(info, "format"));
     link->size = (uint64_t)json_object_get_int_member_with_default(info, "virtual-size", 0);
 
-    /* A relative name is found from the name that was used, not from a link's target. */
+    /* QEMU resolves a relative name against the image's path as given, not its real path. */
     link->backing = beside(spec->path, text(info, "backing-filename"));
     link->backing_format = g_strdup(text(info, "backing-filename-format"));
 
@@ -210,7 +210,7 @@ add_link(GPtrArray *chain, const YoloLinkSpec *spec, const char *named_by, GStrv
 
         if (g_str_equal(above->file.path, link->file.path) &&
             above->slice.offset == link->slice.offset)
-            return yolo_fail(error, "%s is its own backing file; mend it with qemu-img rebase -u",
+            return yolo_fail(error, "%s is its own backing file; fix it with qemu-img rebase -u",
                              link->file.path);
     }
     return (link->format || check_safe_to_probe(link->file.path, error)) &&

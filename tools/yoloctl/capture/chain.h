@@ -1,5 +1,6 @@
 /*
- * A virtual disk and the files that it names, as qemu-img sees them. Nothing here writes to them.
+ * A virtual disk's backing chain, as qemu-img sees it. Each image in the chain is a YoloLink.
+ * Nothing here writes to the images.
  *
  * A guest or a tenant can write any header, so a header is followed only to a file that lies
  * beneath one of the `allowed` paths.
@@ -11,7 +12,7 @@
 #include <stdint.h>
 
 typedef struct {
-    char *path; /* absolute, with no link in it */
+    char *path; /* absolute, with no symbolic link in it */
     bool is_device;
 } YoloDiskFile;
 
@@ -46,18 +47,18 @@ typedef struct {
 /* The source, the mountpoint, and the paths that were given with --allow, which may be NULL. */
 GStrv yolo_chain_allowed(const char *source, const char *mountpoint, char **given, GError **error);
 
-/* YoloLink pointers, from the top down. */
+/* An empty chain: an array of YoloLink pointers, with the top image first. */
 GPtrArray *yolo_chain_new(void);
 
 /* Adds one image at the bottom. Fails if a guest is writing to it. */
 bool yolo_chain_add(GPtrArray *chain, const YoloLinkSpec *spec, GStrv allowed, GError **error);
 
-/* Adds the backing files that the bottom one names, all the way down. */
+/* Follows the bottom image's header, and adds the remaining backing files. */
 bool yolo_chain_complete(GPtrArray *chain, GStrv allowed, GError **error);
 
 /*
- * Changes the paths that lie in `source` to those under `mountpoint`. Adds those that are then on
- * the mount, relative to it, to `served`, which owns them.
+ * Rewrites each path under `source` to go through `mountpoint`. Adds the path of each file on the
+ * mount, relative to the mountpoint, to `served`, which owns the strings.
  */
 void yolo_chain_route(GPtrArray *chain, const char *source, const char *mountpoint,
                       GPtrArray *served);

@@ -16,7 +16,7 @@
 
 enum {
     MAX_LINE = 1 << 16,
-    PROMPT_US = 250000, /* an unfinished line that stands this long is taken for a prompt */
+    PROMPT_US = 250000, /* after this long, a line with no newline is taken as a prompt */
     KILL_SECONDS = 10,
     STOP_POLL_MS = 10,
 };
@@ -45,7 +45,7 @@ set_up(void *data G_GNUC_UNUSED)
 {
     sigset_t none;
 
-    /* Not just a process group: in one, a command that set the terminal's mode would be stopped. */
+    /* A new session: in a background process group, tcsetattr() would raise SIGTTOU. */
     setsid();
     prctl(PR_SET_PDEATHSIG, SIGTERM);
     signal(SIGPIPE, SIG_DFL);
@@ -65,7 +65,7 @@ yolo_child_start(char **argv, GRegex *pattern, GError **error)
     streams[0] = (Stream){-1, stdout, g_string_new(NULL), 0};
     streams[1] = (Stream){-1, stderr, g_string_new(NULL), 0};
 
-    /* Its orphans become ours to reap, so that an empty session can be told from one of zombies. */
+    /* Reap the command's orphans here, or their zombies would keep the session from emptying. */
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     if (!g_spawn_async_with_pipes(NULL, argv, NULL,
                                   G_SPAWN_SEARCH_PATH | G_SPAWN_DO_NOT_REAP_CHILD |
@@ -139,7 +139,7 @@ yolo_child_pump(YoloChild *child, int wake_fd, int milliseconds)
     if (!child)
         return;
 
-    /* The exit is noted first, so that all that the command printed before it is seen with it. */
+    /* Reap before reading, so that the command's last output is seen together with its exit. */
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
         if (pid == child->pid) {
             child->exited = true;
@@ -179,7 +179,7 @@ yolo_child_check(const YoloChild *child, GError **error)
     return yolo_fail(error, "%s failed with exit code %d", child->name, WEXITSTATUS(child->status));
 }
 
-/* The whole session: timeout(1), and shells with job control, start process groups of their own. */
+/* Lists the whole session, because timeout(1) and job control start new process groups. */
 static GArray *
 list_processes(const YoloChild *child)
 {
@@ -216,7 +216,7 @@ signal_all(const YoloChild *child, int number)
 {
     g_autoptr(GArray) pids = list_processes(child);
 
-    /* By group where it can be: a child that is being forked just now cannot slip past that. */
+    /* Signal the main group as a whole, which also reaches a process that is just being forked. */
     kill(-child->pid, number);
     for (guint i = 0; i < pids->len; i++) {
         if (getpgid(g_array_index(pids, pid_t, i)) != child->pid)
@@ -225,7 +225,7 @@ signal_all(const YoloChild *child, int number)
     return pids->len > 0;
 }
 
-/* Returns whether all went within that time. `again` is sent to those that remain. */
+/* Sends `number`, then `again` at each poll. Returns whether the session emptied in time. */
 static bool
 signal_and_wait(YoloChild *child, int number, int again, int seconds)
 {
@@ -249,7 +249,7 @@ yolo_child_stop(YoloChild *child, int seconds)
               stderr);
     }
 
-    /* QEMU makes the terminal raw, and does not get to undo that if it is killed. */
+    /* QEMU makes the terminal raw, and cannot restore it when it is killed. */
     if (child->has_terminal && tcgetpgrp(STDIN_FILENO) == getpgrp())
         tcsetattr(STDIN_FILENO, TCSANOW, &child->terminal);
 }

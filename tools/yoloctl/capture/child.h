@@ -6,25 +6,28 @@
 
 typedef struct YoloChild YoloChild;
 
-/* With a `pattern`, the command's output is searched on its way through. */
+/* With a `pattern`, the command's output goes through pipes, and each line is matched. */
 YoloChild *yolo_child_start(char **argv, GRegex *pattern, GError **error);
 
-/* Passes output on for up to this long; less if something happens. `wake_fd` ends the wait too. */
+/*
+ * Waits up to `milliseconds` for output or for `wake_fd`, then forwards the output and reaps exited
+ * processes. `child` may be NULL.
+ */
 void yolo_child_pump(YoloChild *child, int wake_fd, int milliseconds);
 
 bool yolo_child_has_matched(const YoloChild *child);
 bool yolo_child_has_exited(const YoloChild *child);
 
-/* Whether a process of the command has a name that begins so. */
+/* Whether the name of any process in the command's session begins with `prefix`. */
 bool yolo_child_runs(const YoloChild *child, const char *prefix);
 
-/* Fails if the command has exited, and not with 0. */
+/* Fails if the command was killed, or exited with a code other than 0. */
 bool yolo_child_check(const YoloChild *child, GError **error);
 
-/* Whether it exited by itself, rather than by a signal, and not with 0. */
+/* Whether the command exited with a code other than 0. Death by a signal does not count. */
 bool yolo_child_has_failed(const YoloChild *child);
 
-/* Sends SIGTERM to every process of the session, and SIGKILL to those that outstay this. */
+/* Sends SIGTERM to every process of the session, and SIGKILL to those left after `seconds`. */
 void yolo_child_stop(YoloChild *child, int seconds);
 
 void yolo_child_free(YoloChild *child);

@@ -35,8 +35,8 @@ yolo_guest_check(const YoloGuest *guest, char **extra, GError **error)
 }
 
 /*
- * Each backing file is named outright, since the headers may name them past the mount. With
- * snapshot=on, QEMU opens the top one read-only too, under an overlay that has no name.
+ * Each backing file is given to QEMU explicitly, because the path in a header may bypass the mount.
+ * With snapshot=on, QEMU opens the top image read-only too, and writes to a temporary overlay.
  */
 static void
 add_disk(GStrvBuilder *command, const GPtrArray *chain)
@@ -87,7 +87,7 @@ prepare_disk(YoloGuest *guest, const char *source, const char *mountpoint, char 
     return true;
 }
 
-/* A program of its own, so that yoloctl starts fast, and runs where libvirt is not installed. */
+/* yolo-domain is a separate program, so that yoloctl starts fast and runs without libvirt. */
 static char *
 find_helper(GError **error)
 {

@@ -1,11 +1,11 @@
-/* The throwaway guest that a capture boots by itself: of a disk, or of a libvirt domain. */
+/* The throwaway guest that capture --disk or capture --domain boots. */
 #pragma once
 
 #include <glib.h>
 #include <stdbool.h>
 
 typedef struct {
-    /* As given; any may be NULL or false. */
+    /* The options as typed; any may be NULL or false. */
     char *disk;
     char *format;
     char *qemu;
@@ -15,7 +15,7 @@ typedef struct {
     gboolean network;
     GStrv allow;
 
-    GStrv command; /* boots it, prints its console, and leaves nothing behind at SIGTERM */
+    GStrv command; /* boots the guest, prints its console, and cleans up at SIGTERM */
     GStrv paths;   /* its files on the mount, relative to the mountpoint */
 } YoloGuest;
 
@@ -24,7 +24,7 @@ bool yolo_guest_is_wanted(const YoloGuest *guest);
 /* Checks that the options go together. `extra` is what followed "--". */
 bool yolo_guest_check(const YoloGuest *guest, char **extra, GError **error);
 
-/* Looks at the disks, and fills in the rest. */
+/* Reads the disks' headers, and fills in `command` and `paths`. */
 bool yolo_guest_prepare(YoloGuest *guest, const char *mountpoint, char **extra, GError **error);
 
 void yolo_guest_clear(YoloGuest *guest);

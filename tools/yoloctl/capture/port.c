@@ -7,17 +7,17 @@
 
 enum {
     CONNECT_EVERY_US = 100000,
-    PATIENCE_US = 5 * G_USEC_PER_SEC,
-    PROXY_US = 3 * G_USEC_PER_SEC / 2, /* more than the second after which ARP asks again */
+    REPLY_TIMEOUT_US = 5 * G_USEC_PER_SEC,
+    PROXY_US = 3 * G_USEC_PER_SEC / 2, /* longer than ARP's retry interval of one second */
 };
 
-/* For a server that does not speak first. Most reply to it, if only with an error. */
+/* Sent to servers that wait for the client. Most reply, if only with an error. */
 #define PROMPT "HEAD / HTTP/1.0\r\n\r\n"
 
 struct YoloPort {
     GSocketConnectable *address;
     GSocketConnection *waiting; /* accepted by a forwarder, and not yet answered */
-    bool is_proxied;            /* by an engine, and not by QEMU */
+    bool is_proxied;            /* the forwarder is a container engine's proxy, not QEMU */
     int64_t tried_at;
 };
 
@@ -97,7 +97,7 @@ has_answered(YoloPort *port)
     int64_t waited = g_get_monotonic_time() - port->tried_at;
     if (is_open && port->is_proxied && waited > PROXY_US)
         return true;
-    if (!is_open || waited > PATIENCE_US)
+    if (!is_open || waited > REPLY_TIMEOUT_US)
         g_clear_object(&port->waiting);
     return false;
 }

@@ -9,5 +9,5 @@ typedef struct YoloPort YoloPort;
 YoloPort *yolo_port_new(const char *text);
 void yolo_port_free(YoloPort *port);
 
-/* To be called again and again. Blocks for at most a second. `child` may be NULL. */
+/* Polls the port once, and blocks for at most a second. `child` may be NULL. */
 bool yolo_port_answers(YoloPort *port, const YoloChild *child);

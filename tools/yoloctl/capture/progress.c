@@ -10,7 +10,7 @@ enum {
 void
 yolo_progress_show(const char *text)
 {
-    /* At the right margin, and with the cursor put back: the command writes to this line too. */
+    /* Print at the right margin and restore the cursor, since the command shares this line. */
     if (isatty(STDERR_FILENO))
         fprintf(stderr, "\0337\033[999C\033[%dD%*s\0338", WIDTH, WIDTH, text);
 }

@@ -1,5 +1,5 @@
 /* A line of progress on stderr, if that is a terminal. */
 #pragma once
 
-/* Shows `text` in place of the last. An empty one clears it. */
+/* Replaces the line with `text`. An empty text clears the line. */
 void yolo_progress_show(const char *text);

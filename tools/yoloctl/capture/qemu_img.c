@@ -9,16 +9,16 @@ char *
 yolo_run_program(const char *const *argv, GError **error)
 {
     g_autofree char *output = NULL;
-    g_autofree char *complaint = NULL;
+    g_autofree char *errors = NULL;
     int status = 0;
 
-    if (!g_spawn_sync(NULL, (char **)argv, NULL, G_SPAWN_SEARCH_PATH, NULL, NULL, &output,
-                      &complaint, &status, error))
+    if (!g_spawn_sync(NULL, (char **)argv, NULL, G_SPAWN_SEARCH_PATH, NULL, NULL, &output, &errors,
+                      &status, error))
         return NULL;
     if (status == 0)
         return g_steal_pointer(&output);
-    complaint[strcspn(complaint, "\n")] = '\0';
-    yolo_fail(error, "%s%s", *complaint ? complaint : argv[0], *complaint ? "" : " failed");
+    errors[strcspn(errors, "\n")] = '\0';
+    yolo_fail(error, "%s%s", *errors ? errors : argv[0], *errors ? "" : " failed");
     return NULL;
 }
 

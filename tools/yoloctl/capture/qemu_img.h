@@ -5,11 +5,11 @@
 
 #include <json-glib/json-glib.h>
 
-/* Runs a program to its end, and returns its output. Its first complaint becomes the error. */
+/* Runs a program and returns its stdout. If it fails, the error is its first line of stderr. */
 char *yolo_run_program(const char *const *argv, GError **error);
 
-/* The options with which QEMU opens a link, apart from its backing file. */
+/* The options with which QEMU opens one image of a chain, apart from its backing file. */
 GString *yolo_qemu_options(const YoloLink *link);
 
-/* What qemu-img info says of a link's header. Its format is probed if it is NULL. */
+/* What qemu-img info says about the image. The format is probed if `link->format` is NULL. */
 JsonObject *yolo_qemu_img_info(const YoloLink *link, GError **error);

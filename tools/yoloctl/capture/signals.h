@@ -3,7 +3,7 @@
  * saved. A second one, SIGTERM, SIGHUP or SIGQUIT abandons the capture.
  *
  * The captured command has its own session, so the terminal's Ctrl-C reaches only yoloctl. yoloctl
- * can therefore stop the recording before the command reads anything on its way down.
+ * can therefore stop the recording before the command begins to shut down.
  */
 #pragma once
 

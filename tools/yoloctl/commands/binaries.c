@@ -1,4 +1,7 @@
-/* The programs that a start runs, and their libraries: often more bytes than the image's. */
+/*
+ * yoloctl binaries: the host's programs and libraries that run when a guest or container starts.
+ * They are often larger than what the start reads from its image.
+ */
 #include "base/error.h"
 #include "base/io.h"
 #include "command.h"
@@ -24,7 +27,10 @@ static const char *const directories[] = {"/usr/local/sbin",
 
 #define RUNTIME "runc yolo-runc"
 
-/* One of `main` has to be installed. ARCH stands for this machine's architecture. */
+/*
+ * At least one of the programs in `main` must be installed. ARCH stands for this machine's
+ * architecture.
+ */
 static const struct {
     const char *name;
     const char *main;

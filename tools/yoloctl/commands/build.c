@@ -11,7 +11,9 @@
 #include <signal.h>
 #include <stdio.h>
 
-/* Writes into the very directory that was checked, wherever its path leads by now. */
+/*
+ * Writes through the descriptor of the checked directory, since its path may lead elsewhere by now.
+ */
 static YoloSnapshot *
 write_snapshot(int source, const YoloTrace *trace, int directory, const YoloOutput *output,
                GPtrArray *notes, GError **error)
@@ -36,7 +38,7 @@ write_image(int source, const YoloTrace *trace, int directory, const YoloOutput 
 {
     g_autoptr(GPtrArray) notes = g_ptr_array_new_with_free_func(g_free);
 
-    /* The snapshot takes leases. */
+    /* The snapshot takes read leases, and the kernel sends SIGIO when a writer breaks one. */
     signal(SIGIO, SIG_IGN);
 
     g_autoptr(YoloSnapshot) snapshot =

@@ -19,12 +19,12 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(FTS, fts_close)
 
 typedef bool (*Visit)(void *context, int fd, const char *path, GError **error);
 
-/* How a trace names the source's filesystem. */
+/* Where the source's filesystem lies, in the terms of a block trace. */
 typedef struct {
     dev_t device;
-    dev_t disk; /* which holds it, if it is a partition; else the same */
+    dev_t disk; /* the whole disk if `device` is a partition; otherwise `device` */
     uint64_t start;
-} Place;
+} Location;
 
 static int
 compare_entries(const FTSENT **a, const FTSENT **b)
@@ -113,7 +113,7 @@ name_input(const char *file, GError **error)
     g_prefix_error(error, "%s: ", is_standard_input(file) ? "standard input" : file);
 }
 
-/* A stray word or separator in a line ends up in its path. */
+/* This also catches malformed lines, since an extra word or separator becomes part of the path. */
 static bool
 check_in_source(void *source_fd, const char *path, GError **error)
 {
@@ -160,25 +160,25 @@ parse_device(const char *text, dev_t *device)
 }
 
 static bool
-find_place(const YoloImport *import, dev_t filesystem, Place *place, GError **error)
+find_location(const YoloImport *import, dev_t filesystem, Location *location, GError **error)
 {
     /* Only a partition has a start, and then its parent directory is its disk. */
     g_autofree char *start = read_attribute(filesystem, "start");
     g_autofree char *disk = start ? read_attribute(filesystem, "../dev") : NULL;
     const char *sector = import->start_sector ? import->start_sector : start;
 
-    *place = (Place){filesystem, filesystem, 0};
+    *location = (Location){filesystem, filesystem, 0};
     if (disk)
-        parse_device(disk, &place->disk);
-    if (import->device && !parse_device(import->device, &place->device))
+        parse_device(disk, &location->disk);
+    if (import->device && !parse_device(import->device, &location->device))
         return yolo_fail_usage(error, "--device: \"%s\" is not MAJOR,MINOR, as in 8,0",
                                import->device);
     if (import->device)
-        place->disk = place->device;
+        location->disk = location->device;
     if (sector && !g_ascii_string_to_unsigned(sector, 10, 0, INT64_MAX / YOLO_SECTOR_SIZE,
-                                              &place->start, NULL))
+                                              &location->start, NULL))
         return yolo_fail_usage(error, "--start-sector: \"%s\" is not a sector's number", sector);
-    place->start *= YOLO_SECTOR_SIZE;
+    location->start *= YOLO_SECTOR_SIZE;
     return true;
 }
 
@@ -201,7 +201,7 @@ map_file(void *context, int fd, const char *path, GError **error)
 }
 
 static YoloTrace *
-trace_reads(const GArray *reads, const Place *place, YoloDiskMap *map, GError **error)
+trace_reads(const GArray *reads, const Location *location, YoloDiskMap *map, GError **error)
 {
     g_autoptr(YoloTrace) trace = yolo_trace_new();
     const YoloDiskRead *first = (const YoloDiskRead *)reads->data;
@@ -210,11 +210,12 @@ trace_reads(const GArray *reads, const Place *place, YoloDiskMap *map, GError **
     for (const YoloDiskRead *read = first; read < first + reads->len; read++) {
         dev_t device = makedev(read->major, read->minor);
 
-        if (device != place->device && device != place->disk)
+        if (device != location->device && device != location->disk)
             continue;
         on_device = true;
-        if (read->offset >= place->start &&
-            !yolo_disk_map_trace_read(map, read->offset - place->start, read->length, trace, error))
+        if (read->offset >= location->start &&
+            !yolo_disk_map_trace_read(map, read->offset - location->start, read->length, trace,
+                                      error))
             return NULL;
     }
     if (yolo_trace_block_count(trace) > 0)
@@ -223,12 +224,12 @@ trace_reads(const GArray *reads, const Place *place, YoloDiskMap *map, GError **
         yolo_fail(error,
                   "no read falls in a file of the source, whose filesystem is taken to begin at "
                   "sector %" G_GUINT64_FORMAT "; check --path and --start-sector, or trace again",
-                  place->start / YOLO_SECTOR_SIZE);
+                  location->start / YOLO_SECTOR_SIZE);
     else
         yolo_fail(error,
                   "the trace reads device %u,%u, and never %u,%u; trace the source's device, or "
                   "give the number that it had then with --device",
-                  first->major, first->minor, major(place->device), minor(place->device));
+                  first->major, first->minor, major(location->device), minor(location->device));
     return NULL;
 }
 
@@ -236,7 +237,7 @@ YoloTrace *
 yolo_import_blkparse(const YoloImport *import, const char *file, GError **error)
 {
     struct stat status;
-    Place place;
+    Location location;
     size_t size = 0;
 
     if (stat(import->source, &status) < 0) {
@@ -244,7 +245,9 @@ yolo_import_blkparse(const YoloImport *import, const char *file, GError **error)
         return NULL;
     }
 
-    /* Btrfs answers FIEMAP too, but in addresses of its own. */
+    /*
+     * Btrfs has an anonymous device. It supports FIEMAP, but with logical addresses, not sectors.
+     */
     if (major(status.st_dev) == 0) {
         yolo_fail(error,
                   "%s is not directly on a block device, so sectors cannot be mapped to its files; "
@@ -253,8 +256,9 @@ yolo_import_blkparse(const YoloImport *import, const char *file, GError **error)
         return NULL;
     }
 
-    g_autofree char *text =
-        find_place(import, status.st_dev, &place, error) ? read_text(file, &size, error) : NULL;
+    g_autofree char *text = find_location(import, status.st_dev, &location, error)
+                                ? read_text(file, &size, error)
+                                : NULL;
     g_autoptr(GArray) reads = text ? yolo_blkparse_parse(text, size, error) : NULL;
     g_autoptr(YoloDiskMap) map = yolo_disk_map_new();
 
@@ -262,7 +266,7 @@ yolo_import_blkparse(const YoloImport *import, const char *file, GError **error)
         name_input(file, error);
     if (!reads || !walk(import, map_file, &(Mapping){map, status.st_dev}, error))
         return NULL;
-    return trace_reads(reads, &place, map, error);
+    return trace_reads(reads, &location, map, error);
 }
 
 static bool

@@ -7,12 +7,12 @@ typedef struct {
     char *source;
     GStrv paths; /* the files and directories to look at; NULL for the whole source */
 
-    /* For blkparse, as given; where NULL, they come from the source's filesystem. */
+    /* --device and --start-sector. If NULL, the value comes from the source's filesystem. */
     char *device;
     char *start_sector;
 } YoloImport;
 
-/* In the first two, a `file` of "-" is standard input. */
+/* A `file` of "-" means standard input. */
 YoloTrace *yolo_import_text(int source_fd, const char *file, GError **error);
 YoloTrace *yolo_import_blkparse(const YoloImport *import, const char *file, GError **error);
 YoloTrace *yolo_import_resident(const YoloImport *import, GError **error);

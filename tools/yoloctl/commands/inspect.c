@@ -19,7 +19,7 @@ count_zero_blocks(const YoloImageIndex *index)
     return count;
 }
 
-/* The blocks that one image per file would store, less those that this one does. */
+/* How many blocks are saved because different files share them. */
 static uint32_t
 count_shared_blocks(const YoloImageIndex *index)
 {

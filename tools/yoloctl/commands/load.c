@@ -22,7 +22,7 @@ parse(const YoloCommand *command, char **argv, GError **error)
     if (!arguments)
         return NULL;
     for (char **name = arguments + 1; *name; name++) {
-        if (!yolo_command_take_name(*name, error))
+        if (!yolo_parse_image_name(*name, error))
             return NULL;
     }
     return g_steal_pointer(&arguments);

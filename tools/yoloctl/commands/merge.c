@@ -2,7 +2,7 @@
 
 #include "base/io.h"
 #include "cache/store.h"
-#include "family.h"
+#include "merger.h"
 #include "output.h"
 #include "ownership.h"
 
@@ -24,14 +24,14 @@ run(const YoloCommand *command, char **argv, GError **error)
     if (directory < 0)
         return false;
 
-    g_autoptr(YoloFamily) family = yolo_family_new();
+    g_autoptr(YoloMerger) merger = yolo_merger_new();
     for (char **input = inputs; *input; input++) {
-        if (!yolo_family_add(family, *input, error))
+        if (!yolo_merger_add(merger, *input, error))
             return false;
     }
 
     g_autofree char *name = yolo_store_file_name(output.name);
-    return yolo_family_write(family, directory, name, error) && yolo_output_report(&output, error);
+    return yolo_merger_write(merger, directory, name, error) && yolo_output_report(&output, error);
 }
 
 const YoloCommand yolo_command_merge = {

@@ -19,7 +19,7 @@ yolo_output_prepare(YoloOutput *output, GError **error)
                                output->given);
     output->directory = g_path_get_dirname(output->given);
     output->name = g_path_get_basename(output->given);
-    if (!yolo_command_take_name(output->name, error))
+    if (!yolo_parse_image_name(output->name, error))
         return false;
     output->path = yolo_store_path(output->directory, output->name);
     return g_file_test(output->directory, G_FILE_TEST_IS_DIR) ||

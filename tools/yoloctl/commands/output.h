@@ -11,7 +11,7 @@ typedef struct {
     char *path;
 } YoloOutput;
 
-/* Checks what was given, and fills in the rest. */
+/* Checks `given`, and fills in the other fields. */
 bool yolo_output_prepare(YoloOutput *output, GError **error);
 
 /* Says on stderr what has been written. */

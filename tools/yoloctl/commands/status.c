@@ -111,7 +111,7 @@ print_status(JsonObject *status)
         printf("RAM     %s of %s, %s\n", ram, budget,
                json_object_get_boolean_member(status, "ram_locked") ? "locked" : "not all locked");
     if (yolo_json_number(status, "store_max"))
-        printf("learn   on, watching %lld boots; the store holds %s of %s\n",
+        printf("learn   on, recording %lld boots; the store holds %s of %s\n",
                yolo_json_number(status, "learning"), stored, store_max);
     if (yolo_json_number(status, "starts_served") + yolo_json_number(status, "starts_bypassed") > 0)
         printf("starts  %lld served, %lld bypassed\n", yolo_json_number(status, "starts_served"),

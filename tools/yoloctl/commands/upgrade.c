@@ -20,7 +20,7 @@ upgrade(const char *mountpoint, GError **error)
     if (fd < 0)
         return false;
 
-    /* The daemon's own limits add up to less, so this only ends the wait for one that hangs. */
+    /* The daemon's own timeouts add up to less, so only a hung daemon reaches this one. */
     setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){.tv_sec = UPGRADE_SECONDS},
                sizeof(struct timeval));
 
@@ -29,7 +29,7 @@ upgrade(const char *mountpoint, GError **error)
     if (!accepted)
         return false;
 
-    /* The connection closes once the old worker has gone, or has had to serve on. */
+    /* The connection closes when the old worker exits, or when the upgrade has failed. */
     g_autoptr(GBytes) nothing = yolo_message_receive(fd, NULL);
     g_autoptr(GVariant) status = yolo_client_status(mountpoint, error);
     if (!status)

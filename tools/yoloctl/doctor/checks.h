@@ -9,7 +9,7 @@ typedef struct {
     const YoloMountEntry *entry;
     uid_t owner;
     bool fuse_layers;
-    bool has_seen_starts; /* of containers, so some engine does call yolo-runc */
+    bool has_seen_starts; /* a container has started on it, so an engine does call yolo-runc */
 } YoloLiveMount;
 
 /* The kernel, libfuse, and this user's rights. */
@@ -20,14 +20,14 @@ GArray *yolo_check_mounts(YoloFindings *findings, GPtrArray *table);
 
 void yolo_check_store(YoloFindings *findings, const char *store, uid_t owner);
 
-/* Who cannot see these mounts, and which mounts cannot be seen from here. */
+/* Mount namespaces that lack these mounts, and yolofs mounts that only other namespaces have. */
 void yolo_check_namespaces(YoloFindings *findings, GPtrArray *table, GArray *mounts);
 
 /* Whether a mount holds the layers of Docker, containerd and Podman, and can serve them. */
 void yolo_check_engines(YoloFindings *findings, GArray *mounts);
 
 /* Containers whose layers are on a yolofs mount that has died. */
-void yolo_check_stranded(YoloFindings *findings, GPtrArray *table);
+void yolo_check_dead_layers(YoloFindings *findings, GPtrArray *table);
 
 /* fstab, and what libvirt and Nova need of a mount. */
 void yolo_check_stacks(YoloFindings *findings, GPtrArray *table, GArray *mounts);

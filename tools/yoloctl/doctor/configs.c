@@ -11,15 +11,15 @@ void
 yolo_engine_clear(YoloEngine *engine)
 {
     g_free(engine->home);
-    g_free(engine->store);
+    g_free(engine->source);
     g_free(engine->layers);
     g_free(engine->runtime);
     g_free(engine->other_driver);
 }
 
 /*
- * The string that follows `key` in the last of some TOML files to have it, or `fallback`. This is
- * no parser: it knows no tables, so it suits only keys that are unique, or `value`s that are.
+ * The string that follows `key` in the last of some TOML files to have it, or `fallback`. This
+ * matches lines and ignores TOML's tables, so either the key or the `value` pattern must be unique.
  */
 static char *
 toml_string(const char *files, const char *key, const char *value, const char *fallback)
@@ -58,7 +58,7 @@ yolo_engine_read_containerd(void)
         .unit = "containerd",
         .example = "config.toml",
         .home = root,
-        .store = g_strdup(root),
+        .source = g_strdup(root),
         .layers = g_build_filename(root, SNAPSHOTS, NULL),
         .runtime = toml_string(files, "[ \t]*BinaryName\\s*=\\s*", YOLO_PROGRAM, NULL),
     };
@@ -77,7 +77,7 @@ yolo_engine_read_podman(void)
         .unit = "podman",
         .example = "yolo.conf",
         .home = root,
-        .store = g_strdup(root),
+        .source = g_strdup(root),
         .layers = g_build_filename(root, "overlay", NULL),
         .runtime = toml_string(files, "[^#\\n]*?(?=./)", YOLO_PROGRAM, NULL),
         .other_driver = toml_string(storage, "[ \t]*driver\\s*=\\s*", "(?!overlay)" ANY_TEXT, NULL),
@@ -127,9 +127,9 @@ read_docker_config(YoloFindings *findings)
 
     JsonNode *root = json_from_string(text + (g_str_has_prefix(text, "\uFEFF") ? 3 : 0), &error);
     if (error) {
-        yolo_found(findings, YOLO_FINDING_PROBLEM, "engine", DOCKER_CONFIG " is not JSON: %s",
-                   error->message);
-        yolo_mend(findings, "correct it before dockerd next starts; it must be one object");
+        yolo_report(findings, YOLO_FINDING_PROBLEM, "engine", DOCKER_CONFIG " is not JSON: %s",
+                    error->message);
+        yolo_report_fix(findings, "correct it before dockerd next starts; it must be one object");
     }
     return root;
 }
@@ -143,7 +143,7 @@ has(const char *directory, const char *name)
 }
 
 /*
- * Since Docker 29, a dockerd that is told nothing keeps the storage driver whose directory it
+ * Since Docker 29, a dockerd with no configured driver keeps the storage driver whose directory it
  * finds, and otherwise takes containerd's image store, which it calls overlayfs.
  */
 static const char *
@@ -152,9 +152,9 @@ docker_driver(JsonNode *config, const char *home)
     static const char *const drivers[] = {"overlay2", "fuse-overlayfs", "btrfs", "zfs", "vfs"};
     JsonNode *feature = object_member(object_member(config, "features"), "containerd-snapshotter");
     const char *named = string_member(config, "storage-driver");
-    bool is_told = feature && JSON_NODE_HOLDS_VALUE(feature);
+    bool is_configured = feature && JSON_NODE_HOLDS_VALUE(feature);
 
-    if (is_told && json_node_get_boolean(feature))
+    if (is_configured && json_node_get_boolean(feature))
         return named && !g_str_has_prefix(named, "overlay") ? named : "overlayfs";
     if (named && *named)
         return named;
@@ -162,7 +162,7 @@ docker_driver(JsonNode *config, const char *home)
         if (has(home, drivers[i]))
             return drivers[i];
     }
-    return !is_told && has(home, "containers") ? "overlayfs" : "overlay2";
+    return !is_configured && has(home, "containers") ? "overlayfs" : "overlay2";
 }
 
 /* dockerd starts a containerd of its own, inside its directory, if the host runs none. */
@@ -173,7 +173,7 @@ uses_own_containerd(const char *home, const YoloEngine *containerd)
     g_autoptr(GDir) snapshots = g_dir_open(own, 0, NULL);
 
     return snapshots && !has("/run/containerd", "containerd.sock") &&
-           (g_dir_read_name(snapshots) || !has(containerd->store, SNAPSHOTS));
+           (g_dir_read_name(snapshots) || !has(containerd->source, SNAPSHOTS));
 }
 
 YoloEngine
@@ -186,21 +186,22 @@ yolo_engine_read_docker(YoloFindings *findings, const YoloEngine *containerd)
     const char *home = named && *named ? named : "/var/lib/docker";
     const char *driver = docker_driver(root, home);
     bool has_snapshots = g_str_equal(driver, "overlayfs");
-    bool is_hosts = has_snapshots && !uses_own_containerd(home, containerd);
+    bool uses_host_containerd = has_snapshots && !uses_own_containerd(home, containerd);
 
     if (preferred && g_str_has_prefix(preferred, "yolo") && !object_member(runtimes, preferred)) {
-        yolo_found(findings, YOLO_FINDING_PROBLEM, "engine",
-                   "docker's default runtime %s is not among its runtimes", preferred);
-        yolo_mend(findings, "add it to " DOCKER_CONFIG " before dockerd next starts");
+        yolo_report(findings, YOLO_FINDING_PROBLEM, "engine",
+                    "docker's default runtime %s is not among its runtimes", preferred);
+        yolo_report_fix(findings, "add it to " DOCKER_CONFIG " before dockerd next starts");
     }
     return (YoloEngine){
         .name = "docker",
-        .unit = is_hosts ? containerd->unit : "docker",
+        .unit = uses_host_containerd ? containerd->unit : "docker",
         .example = "daemon.json",
         .home = g_strdup(home),
-        .store = g_strdup(is_hosts ? containerd->store : home),
-        .layers = is_hosts ? g_strdup(containerd->layers)
-                           : g_build_filename(home, has_snapshots ? OWN_SNAPSHOTS : driver, NULL),
+        .source = g_strdup(uses_host_containerd ? containerd->source : home),
+        .layers = uses_host_containerd
+                      ? g_strdup(containerd->layers)
+                      : g_build_filename(home, has_snapshots ? OWN_SNAPSHOTS : driver, NULL),
         .runtime = docker_runtime(runtimes),
         .other_driver = g_str_has_prefix(driver, "overlay") ? NULL : g_strdup(driver),
     };

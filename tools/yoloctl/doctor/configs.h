@@ -6,10 +6,10 @@
 typedef struct {
     const char *name;    /* also that of its directory in configs */
     const char *unit;    /* the yolofs@ unit for its layers */
-    const char *example; /* in that directory */
-    char *home;          /* its own directory */
-    char *store;         /* what a mount of its layers takes as its source; usually the same */
-    char *layers;        /* the directory in that which holds them */
+    const char *example; /* the example file in that directory */
+    char *home;          /* the engine's data directory */
+    char *source;        /* the source for a mount of its layers; usually `home` */
+    char *layers;        /* the directory in `source` that holds the layers */
     char *runtime;       /* yolo-runc, or a link to it */
     char *other_driver;
 } YoloEngine;
@@ -20,5 +20,8 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(YoloEngine, yolo_engine_clear)
 YoloEngine yolo_engine_read_containerd(void);
 YoloEngine yolo_engine_read_podman(void);
 
-/* Reports what would keep dockerd from starting. Its layers may be in containerd's store. */
+/*
+ * Reports what would keep dockerd from starting. Docker may keep its layers in containerd's
+ * directory.
+ */
 YoloEngine yolo_engine_read_docker(YoloFindings *findings, const YoloEngine *containerd);

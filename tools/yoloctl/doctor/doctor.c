@@ -24,7 +24,7 @@ run(const YoloCommand *command, char **argv, GError **error)
     g_autoptr(GArray) mounts = yolo_check_mounts(findings, table);
     yolo_check_namespaces(findings, table, mounts);
     yolo_check_engines(findings, mounts);
-    yolo_check_stranded(findings, table);
+    yolo_check_dead_layers(findings, table);
     yolo_check_stacks(findings, table, mounts);
 
     if (json)
@@ -42,7 +42,7 @@ run(const YoloCommand *command, char **argv, GError **error)
 const YoloCommand yolo_command_doctor = {
     .name = "doctor",
     .arguments = "[--json]",
-    .summary = "Check this host and its mounts, and say how to mend what is wrong",
+    .summary = "Check this host and its mounts, and say how to fix what is wrong",
     .example = "yoloctl doctor",
     .run = run,
 };

@@ -5,7 +5,7 @@
 
 #include <unistd.h>
 
-/* One of root's mounts whose source holds `path`. One with native layers goes first. */
+/* One of root's mounts whose source holds `path`. A mount with native layers is preferred. */
 static const YoloLiveMount *
 mount_holding(GArray *mounts, const char *path)
 {
@@ -53,11 +53,12 @@ check_runtime(YoloFindings *findings, const YoloEngine *engine)
 
     if (program)
         return true;
-    yolo_found(findings, YOLO_FINDING_PROBLEM, "engine",
-               "%s's runtime %s is missing, so containers that use it cannot start", engine->name,
-               engine->runtime);
-    yolo_mend(findings, "make it a link to the installed yolo-runc, or correct the path in the "
-                        "engine's configuration");
+    yolo_report(findings, YOLO_FINDING_PROBLEM, "engine",
+                "%s's runtime %s is missing, so containers that use it cannot start", engine->name,
+                engine->runtime);
+    yolo_report_fix(findings,
+                    "make it a link to the installed yolo-runc, or correct the path in the "
+                    "engine's configuration");
     return false;
 }
 
@@ -65,17 +66,18 @@ static void
 report_no_mount(YoloFindings *findings, const YoloEngine *engine, const YoloLiveMount *meant)
 {
     if (meant)
-        yolo_found(findings, YOLO_FINDING_PROBLEM, "engine",
-                   "%s keeps its layers in %s, which the mount of %s does not hold", engine->name,
-                   engine->layers, meant->entry->source);
+        yolo_report(findings, YOLO_FINDING_PROBLEM, "engine",
+                    "%s keeps its layers in %s, which the mount of %s does not hold", engine->name,
+                    engine->layers, meant->entry->source);
     else
-        yolo_found(findings, engine->runtime ? YOLO_FINDING_PROBLEM : YOLO_FINDING_NOTE, "engine",
-                   "root has no live mount that holds %s's layers in %s", engine->name,
-                   engine->layers);
-    yolo_mend(findings,
-              "write SOURCE=%s in /etc/yolofs/%s.conf, then run systemctl enable yolofs@%s and "
-              "restart it",
-              engine->store, engine->unit, engine->unit);
+        yolo_report(findings, engine->runtime ? YOLO_FINDING_PROBLEM : YOLO_FINDING_NOTE, "engine",
+                    "root has no live mount that holds %s's layers in %s", engine->name,
+                    engine->layers);
+    yolo_report_fix(
+        findings,
+        "write SOURCE=%s in /etc/yolofs/%s.conf, then run systemctl enable yolofs@%s and "
+        "restart it",
+        engine->source, engine->unit, engine->unit);
 }
 
 /* Returns whether containers can reach a mount with layers=fuse. */
@@ -83,22 +85,23 @@ static bool
 check_fuse_layers(YoloFindings *findings, const YoloEngine *engine, const YoloLiveMount *mount)
 {
     if (!engine->runtime && !mount->has_seen_starts) {
-        yolo_found(findings, YOLO_FINDING_PROBLEM, "engine",
-                   "%s has layers=fuse, but %s's configuration has no yolo-runc, and no container "
-                   "has used the mount",
-                   mount->entry->path, engine->name);
-        yolo_mend(findings,
-                  "mount it without layers=fuse, or merge share/yolofs/configs/%s/%s, under /usr "
-                  "or your prefix, into its configuration, and restart it",
-                  engine->name, engine->example);
+        yolo_report(findings, YOLO_FINDING_PROBLEM, "engine",
+                    "%s has layers=fuse, but %s's configuration has no yolo-runc, and no container "
+                    "has used the mount",
+                    mount->entry->path, engine->name);
+        yolo_report_fix(
+            findings,
+            "mount it without layers=fuse, or merge share/yolofs/configs/%s/%s, under /usr "
+            "or your prefix, into its configuration, and restart it",
+            engine->name, engine->example);
         return false;
     }
     if (g_strv_contains((const char *const *)mount->entry->options, "allow_other"))
         return true;
-    yolo_found(findings, YOLO_FINDING_PROBLEM, "allow_other",
-               "%s lacks it, so %s's containers start without yolofs", mount->entry->path,
-               engine->name);
-    yolo_mend(findings, "mount it again with -o allow_other");
+    yolo_report(findings, YOLO_FINDING_PROBLEM, "allow_other",
+                "%s lacks it, so %s's containers start without yolofs", mount->entry->path,
+                engine->name);
+    yolo_report_fix(findings, "mount it again with -o allow_other");
     return false;
 }
 
@@ -113,23 +116,24 @@ check_engine(YoloFindings *findings, const YoloEngine *engine, GArray *mounts)
 
     bool runs = !engine->runtime || check_runtime(findings, engine);
     if (engine->other_driver) {
-        yolo_found(findings, engine->runtime || meant ? YOLO_FINDING_PROBLEM : YOLO_FINDING_NOTE,
-                   "engine", "%s keeps its layers with %s, and only overlayfs is served",
-                   engine->name, engine->other_driver);
-        yolo_mend(findings, "change its storage driver to overlay, and pull its images again");
+        yolo_report(findings, engine->runtime || meant ? YOLO_FINDING_PROBLEM : YOLO_FINDING_NOTE,
+                    "engine", "%s keeps its layers with %s, and only overlayfs is served",
+                    engine->name, engine->other_driver);
+        yolo_report_fix(findings,
+                        "change its storage driver to overlay, and pull its images again");
     } else if (!mount) {
         report_no_mount(findings, engine, meant);
     } else if ((!mount->fuse_layers || check_fuse_layers(findings, engine, mount)) && runs) {
-        yolo_found(findings, YOLO_FINDING_OK, "engine", "the mount at %s %s %s's layers in %s",
-                   mount->entry->path, mount->fuse_layers ? "shows" : "pins", engine->name,
-                   engine->layers);
+        yolo_report(findings, YOLO_FINDING_OK, "engine", "the mount at %s %s %s's layers in %s",
+                    mount->entry->path, mount->fuse_layers ? "shows" : "pins", engine->name,
+                    engine->layers);
     }
 }
 
 void
 yolo_check_engines(YoloFindings *findings, GArray *mounts)
 {
-    /* Others can neither see into the engines' directories nor ask root's daemons. */
+    /* Other users can neither see into the engines' directories nor ask root's daemons. */
     if (geteuid() != 0)
         return;
 

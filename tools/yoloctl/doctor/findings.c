@@ -38,8 +38,8 @@ set_line(JsonObject *finding, const char *key, const char *format, va_list argum
 }
 
 void
-yolo_found(YoloFindings *findings, YoloFindingLevel level, const char *check, const char *format,
-           ...)
+yolo_report(YoloFindings *findings, YoloFindingLevel level, const char *check, const char *format,
+            ...)
 {
     static const char *const levels[] = {"ok", "note", "problem"};
     JsonObject *finding = json_object_new();
@@ -58,7 +58,7 @@ yolo_found(YoloFindings *findings, YoloFindingLevel level, const char *check, co
 }
 
 void
-yolo_mend(YoloFindings *findings, const char *format, ...)
+yolo_report_fix(YoloFindings *findings, const char *format, ...)
 {
     va_list arguments;
 
@@ -78,13 +78,13 @@ yolo_findings_print(const YoloFindings *findings)
 {
     for (guint i = 0; i < json_array_get_length(findings->list); i++) {
         JsonObject *finding = json_array_get_object_element(findings->list, i);
-        const char *mend = json_object_get_string_member(finding, "mend");
+        const char *fix = json_object_get_string_member(finding, "mend");
 
         printf("%-8s %-12s %s\n", json_object_get_string_member(finding, "level"),
                json_object_get_string_member(finding, "check"),
                json_object_get_string_member(finding, "text"));
-        if (mend)
-            printf("%-21s mend: %s\n", "", mend);
+        if (fix)
+            printf("%-21s fix: %s\n", "", fix);
     }
 }
 

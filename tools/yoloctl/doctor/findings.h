@@ -1,4 +1,4 @@
-/* What yoloctl doctor has found. Each finding is a line for a person, with its mend. */
+/* What yoloctl doctor has found. Each finding is one line of text, and may come with a fix. */
 #pragma once
 
 #include <glib.h>
@@ -17,11 +17,11 @@ void yolo_findings_free(YoloFindings *findings);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(YoloFindings, yolo_findings_free)
 
 /* `check` is a constant that scripts can rely on. */
-void yolo_found(YoloFindings *findings, YoloFindingLevel level, const char *check,
-                const char *format, ...) G_GNUC_PRINTF(4, 5);
+void yolo_report(YoloFindings *findings, YoloFindingLevel level, const char *check,
+                 const char *format, ...) G_GNUC_PRINTF(4, 5);
 
-/* Gives the latest finding its mend. */
-void yolo_mend(YoloFindings *findings, const char *format, ...) G_GNUC_PRINTF(2, 3);
+/* Adds the fix to the latest finding. Its JSON key is "mend". */
+void yolo_report_fix(YoloFindings *findings, const char *format, ...) G_GNUC_PRINTF(2, 3);
 
 unsigned yolo_findings_problems(const YoloFindings *findings);
 void yolo_findings_print(const YoloFindings *findings);

@@ -19,7 +19,7 @@
 #define PASSTHROUGH_LINUX "6.9"
 #define PASSTHROUGH_LIBFUSE "3.17"
 
-/* Each is tried, since a backport can add one and a container's seccomp filter take one away. */
+/* Tries each call, since a backport can add one, and a container's seccomp filter can block one. */
 static const char *
 missing_system_call(void)
 {
@@ -41,16 +41,16 @@ check_kernel(YoloFindings *findings, const char *release)
     const char *missing = missing_system_call();
 
     if (missing) {
-        yolo_found(findings, YOLO_FINDING_PROBLEM, "kernel", "Linux %s refuses %s: %s", release,
-                   missing, g_strerror(errno));
-        yolo_mend(findings, "boot Linux " TESTED_LINUX " or later, or allow the call in the "
-                            "container's seccomp filter");
+        yolo_report(findings, YOLO_FINDING_PROBLEM, "kernel", "Linux %s refuses %s: %s", release,
+                    missing, g_strerror(errno));
+        yolo_report_fix(findings, "boot Linux " TESTED_LINUX " or later, or allow the call in the "
+                                  "container's seccomp filter");
     } else if (strverscmp(release, TESTED_LINUX) < 0) {
-        yolo_found(findings, YOLO_FINDING_NOTE, "kernel",
-                   "Linux %s is older than any that yolofs is tested on", release);
-        yolo_mend(findings, "boot Linux " TESTED_LINUX " or later");
+        yolo_report(findings, YOLO_FINDING_NOTE, "kernel",
+                    "Linux %s is older than any that yolofs is tested on", release);
+        yolo_report_fix(findings, "boot Linux " TESTED_LINUX " or later");
     } else {
-        yolo_found(findings, YOLO_FINDING_OK, "kernel", "Linux %s", release);
+        yolo_report(findings, YOLO_FINDING_OK, "kernel", "Linux %s", release);
     }
 }
 
@@ -79,25 +79,26 @@ check_fuse(YoloFindings *findings)
     int cause = errno;
 
     if (device < 0) {
-        yolo_found(findings, YOLO_FINDING_PROBLEM, "fuse", "cannot open /dev/fuse: %s",
-                   g_strerror(cause));
-        yolo_mend(findings, cause == EACCES
-                                ? "run chmod 666 /dev/fuse as root, or mount as root"
-                                : "run modprobe fuse; give a container --device /dev/fuse");
+        yolo_report(findings, YOLO_FINDING_PROBLEM, "fuse", "cannot open /dev/fuse: %s",
+                    g_strerror(cause));
+        yolo_report_fix(findings, cause == EACCES
+                                      ? "run chmod 666 /dev/fuse as root, or mount as root"
+                                      : "run modprobe fuse; give a container --device /dev/fuse");
     } else if (geteuid() == 0 && !may_mount()) {
-        yolo_found(findings, YOLO_FINDING_PROBLEM, "fuse",
-                   "root lacks CAP_SYS_ADMIN here, and cannot mount");
-        yolo_mend(findings, "run yolofs on the host, or give the container --cap-add SYS_ADMIN");
+        yolo_report(findings, YOLO_FINDING_PROBLEM, "fuse",
+                    "root lacks CAP_SYS_ADMIN here, and cannot mount");
+        yolo_report_fix(findings,
+                        "run yolofs on the host, or give the container --cap-add SYS_ADMIN");
     } else if (!may_mount() && !has_setuid_fusermount()) {
-        yolo_found(findings, YOLO_FINDING_PROBLEM, "fuse",
-                   "this user cannot mount without a set-user-id fusermount3");
-        yolo_mend(findings, "install fuse3, or mount as root");
+        yolo_report(findings, YOLO_FINDING_PROBLEM, "fuse",
+                    "this user cannot mount without a set-user-id fusermount3");
+        yolo_report_fix(findings, "install fuse3, or mount as root");
     } else {
-        yolo_found(findings, YOLO_FINDING_OK, "fuse", "this user can mount FUSE filesystems");
+        yolo_report(findings, YOLO_FINDING_OK, "fuse", "this user can mount FUSE filesystems");
     }
 }
 
-/* Since Linux 6.15. A mount takes its limit when it is made, and cannot decline it. */
+/* Since Linux 6.15, these sysctls give every new FUSE mount a request timeout. */
 static void
 check_timeout(YoloFindings *findings, const char *name)
 {
@@ -106,17 +107,17 @@ check_timeout(YoloFindings *findings, const char *name)
 
     if (!g_file_get_contents(path, &text, NULL, NULL) || g_ascii_strtoull(text, NULL, 10) == 0)
         return;
-    yolo_found(findings, YOLO_FINDING_PROBLEM, "fuse",
-               "fs.fuse.%s is %s, so one request that waits as many seconds, for a stalled disk "
-               "or for a lock, ends the whole mount",
-               name, g_strstrip(text));
-    yolo_mend(findings, "set fs.fuse.%s = 0 with sysctl and in /etc/sysctl.d, and mount again",
-              name);
+    yolo_report(findings, YOLO_FINDING_PROBLEM, "fuse",
+                "fs.fuse.%s is %s, so one request that waits as many seconds, for a stalled disk "
+                "or for a lock, ends the whole mount",
+                name, g_strstrip(text));
+    yolo_report_fix(findings,
+                    "set fs.fuse.%s = 0 with sysctl and in /etc/sysctl.d, and mount again", name);
 }
 
-/* Returns the daemon's stdout if it succeeds. Otherwise `complaint` has its first line. */
+/* Returns the stdout of `program --version`, or NULL with the first line of stderr in `failure`. */
 static char *
-ask_daemon(const char *program, char **environment, char **complaint)
+run_version(const char *program, char **environment, char **failure)
 {
     const char *command[] = {program, "--version", NULL};
     g_autoptr(GError) error = NULL;
@@ -128,8 +129,8 @@ ask_daemon(const char *program, char **environment, char **complaint)
                      &errors, &status, &error) &&
         g_spawn_check_wait_status(status, &error))
         return g_steal_pointer(&output);
-    if (complaint)
-        *complaint =
+    if (failure)
+        *failure =
             errors && *errors ? g_strndup(errors, strcspn(errors, "\n")) : g_strdup(error->message);
     return NULL;
 }
@@ -139,7 +140,7 @@ static char *
 find_libfuse(const char *program)
 {
     g_auto(GStrv) tracing = g_environ_setenv(g_get_environ(), "LD_TRACE_LOADED_OBJECTS", "1", TRUE);
-    g_autofree char *list = ask_daemon(program, tracing, NULL);
+    g_autofree char *list = run_version(program, tracing, NULL);
     g_auto(GStrv) parts =
         g_regex_split_simple("libfuse3\\S* => (/.*) \\(0x", list ? list : "", G_REGEX_RAW, 0);
 
@@ -151,21 +152,22 @@ check_libfuse(YoloFindings *findings)
 {
     g_autofree char *directory = yolo_own_directory();
     g_autofree char *program = g_build_filename(directory, "yolofs", NULL);
-    g_autofree char *complaint = NULL;
-    g_autofree char *version = ask_daemon(program, NULL, &complaint);
+    g_autofree char *failure = NULL;
+    g_autofree char *version = run_version(program, NULL, &failure);
 
     if (!version) {
-        yolo_found(findings, YOLO_FINDING_PROBLEM, "libfuse", "%s does not start: %s", program,
-                   complaint);
-        yolo_mend(findings, "install yolofs beside yoloctl, with libfuse " YOLO_LIBFUSE_VERSION
-                            " or a later one of its series");
+        yolo_report(findings, YOLO_FINDING_PROBLEM, "libfuse", "%s does not start: %s", program,
+                    failure);
+        yolo_report_fix(findings,
+                        "install yolofs beside yoloctl, with libfuse " YOLO_LIBFUSE_VERSION
+                        " or a later one of its series");
         return;
     }
 
     g_autofree char *library = find_libfuse(program);
-    yolo_found(findings, YOLO_FINDING_OK, "libfuse",
-               "%s was built for libfuse " YOLO_LIBFUSE_VERSION ", and starts with %s",
-               g_strchomp(version), library ? library : "its own copy");
+    yolo_report(findings, YOLO_FINDING_OK, "libfuse",
+                "%s was built for libfuse " YOLO_LIBFUSE_VERSION ", and starts with %s",
+                g_strchomp(version), library ? library : "its own copy");
 }
 
 static void
@@ -183,16 +185,16 @@ check_passthrough(YoloFindings *findings, const char *release)
     g_auto(GStrv) lacking = g_strv_builder_end(builder);
     g_autofree char *list = g_strjoinv(" and ", lacking);
     if (!*lacking) {
-        yolo_found(findings, YOLO_FINDING_OK, "passthrough",
-                   "available, if the kernel has CONFIG_FUSE_PASSTHROUGH");
+        yolo_report(findings, YOLO_FINDING_OK, "passthrough",
+                    "available, if the kernel has CONFIG_FUSE_PASSTHROUGH");
         return;
     }
-    yolo_found(findings, YOLO_FINDING_NOTE, "passthrough",
-               "not available, so files with no boot image are read through the daemon too");
-    yolo_mend(findings, "none is needed; passthrough takes %s", list);
+    yolo_report(findings, YOLO_FINDING_NOTE, "passthrough",
+                "not available, so files with no boot image are read through the daemon too");
+    yolo_report_fix(findings, "none is needed; passthrough requires %s", list);
 }
 
-/* As the daemon does: it raises its own limit, and MLOCK_ONFAULT takes no memory. */
+/* Raises the limit and locks a trial mapping, as the daemon does. MLOCK_ONFAULT uses no memory. */
 static void
 check_locking(YoloFindings *findings)
 {
@@ -204,14 +206,14 @@ check_locking(YoloFindings *findings)
     getrlimit(RLIMIT_MEMLOCK, &limit);
     setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){limit.rlim_max, limit.rlim_max});
     if (trial != MAP_FAILED && yolo_memory_lock_on_fault(trial, size)) {
-        yolo_found(findings, YOLO_FINDING_OK, "locking", "the default ram_max of %s can be locked",
-                   budget);
+        yolo_report(findings, YOLO_FINDING_OK, "locking", "the default ram_max of %s can be locked",
+                    budget);
     } else {
-        yolo_found(findings, YOLO_FINDING_PROBLEM, "locking",
-                   "the default ram_max of %s cannot be locked, so boot images may be swapped out",
-                   budget);
-        yolo_mend(findings, "mount as root with CAP_IPC_LOCK, or raise ulimit -l (memlock in "
-                            "/etc/security/limits.conf, LimitMEMLOCK= in a unit)");
+        yolo_report(findings, YOLO_FINDING_PROBLEM, "locking",
+                    "the default ram_max of %s cannot be locked, so boot images may be swapped out",
+                    budget);
+        yolo_report_fix(findings, "mount as root with CAP_IPC_LOCK, or raise ulimit -l (memlock in "
+                                  "/etc/security/limits.conf, LimitMEMLOCK= in a unit)");
     }
     if (trial != MAP_FAILED)
         munmap(trial, size);
@@ -225,12 +227,12 @@ check_allow_other(YoloFindings *findings)
     if (may_mount() || (g_file_get_contents("/etc/fuse.conf", &text, NULL, NULL) &&
                         g_regex_match_simple("^[ \t]*user_allow_other\\s*$", text,
                                              G_REGEX_MULTILINE | G_REGEX_RAW, 0))) {
-        yolo_found(findings, YOLO_FINDING_OK, "allow_other", "this user may mount with it");
+        yolo_report(findings, YOLO_FINDING_OK, "allow_other", "this user may mount with it");
         return;
     }
-    yolo_found(findings, YOLO_FINDING_NOTE, "allow_other",
-               "this user may not mount with it, and libvirt's guests need it");
-    yolo_mend(findings, "add the line user_allow_other to /etc/fuse.conf, or mount as root");
+    yolo_report(findings, YOLO_FINDING_NOTE, "allow_other",
+                "this user may not mount with it, and libvirt's guests need it");
+    yolo_report_fix(findings, "add the line user_allow_other to /etc/fuse.conf, or mount as root");
 }
 
 void

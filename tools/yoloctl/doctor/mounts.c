@@ -9,16 +9,16 @@ enum {
     ANSWER_MS = 5000
 };
 
-/* One mount under examination. */
+/* The mount that is being checked. */
 typedef struct {
     YoloFindings *findings;
     const char *path;
-    char *word; /* the path, for a command line */
+    char *quoted; /* the path, quoted for a shell */
     JsonObject *status;
-} Patient;
+} MountCheck;
 
 static JsonNode *
-ask_status(const Patient *patient, const YoloMountEntry *entry)
+ask_status(const MountCheck *check, const YoloMountEntry *entry)
 {
     g_autoptr(GVariant) status = NULL;
     YoloDaemonAnswer answer = yolo_ask_daemon(entry, ANSWER_MS, &status);
@@ -26,73 +26,76 @@ ask_status(const Patient *patient, const YoloMountEntry *entry)
     if (answer == YOLO_DAEMON_ANSWERED)
         return json_gvariant_serialize(status);
     if (answer == YOLO_DAEMON_DEAD) {
-        yolo_found(patient->findings, YOLO_FINDING_PROBLEM, "mount",
-                   "no daemon answers for %s: it has died, or its socket was deleted",
-                   patient->path);
-        yolo_mend(patient->findings,
-                  "run umount --lazy %s, mount it again, and restart what had files open on it",
-                  patient->word);
+        yolo_report(check->findings, YOLO_FINDING_PROBLEM, "mount",
+                    "no daemon answers for %s: it has died, or its socket was deleted",
+                    check->path);
+        yolo_report_fix(
+            check->findings,
+            "run umount --lazy %s, mount it again, and restart what had files open on it",
+            check->quoted);
     } else {
-        yolo_found(patient->findings, YOLO_FINDING_PROBLEM, "mount",
-                   "the daemon of %s does not answer", patient->path);
-        yolo_mend(patient->findings,
-                  "find its worker, the child in ps -fC yolofs, and kill -KILL it; it is replaced");
+        yolo_report(check->findings, YOLO_FINDING_PROBLEM, "mount",
+                    "the daemon of %s does not answer", check->path);
+        yolo_report_fix(
+            check->findings,
+            "find its worker, the child in ps -fC yolofs, and kill -KILL it; it is replaced");
     }
     return NULL;
 }
 
 static void
-check_protection(const Patient *patient)
+check_protection(const MountCheck *check)
 {
-    long long restarts = yolo_json_number(patient->status, "restarts");
+    long long restarts = yolo_json_number(check->status, "restarts");
 
-    if (!yolo_json_flag(patient->status, "protected")) {
-        yolo_found(patient->findings, YOLO_FINDING_PROBLEM, "daemon",
-                   "the keeper of %s has died, so a crash would end the mount", patient->path);
-        yolo_mend(patient->findings, "run yoloctl upgrade %s", patient->word);
+    if (!yolo_json_flag(check->status, "protected")) {
+        yolo_report(check->findings, YOLO_FINDING_PROBLEM, "daemon",
+                    "the keeper of %s has died, so a crash would end the mount", check->path);
+        yolo_report_fix(check->findings, "run yoloctl upgrade %s", check->quoted);
     }
     if (restarts > 0) {
-        yolo_found(patient->findings, YOLO_FINDING_NOTE, "daemon",
-                   "the worker of %s has been replaced %lld time%s", patient->path, restarts,
-                   restarts == 1 ? "" : "s");
-        yolo_mend(patient->findings,
-                  "see why with journalctl -t yolofs; after OOM kills, lower ram_max");
+        yolo_report(check->findings, YOLO_FINDING_NOTE, "daemon",
+                    "the worker of %s has been replaced %lld time%s", check->path, restarts,
+                    restarts == 1 ? "" : "s");
+        yolo_report_fix(check->findings,
+                        "see why with journalctl -t yolofs; after OOM kills, lower ram_max");
     }
-    if (yolo_json_flag(patient->status, "bypass")) {
-        yolo_found(patient->findings, YOLO_FINDING_PROBLEM, "daemon", "%s serves no boot image: %s",
-                   patient->path, yolo_json_text(patient->status, "bypass_reason"));
-        yolo_mend(patient->findings, "run yoloctl bypass %s off", patient->word);
+    if (yolo_json_flag(check->status, "bypass")) {
+        yolo_report(check->findings, YOLO_FINDING_PROBLEM, "daemon", "%s serves no boot image: %s",
+                    check->path, yolo_json_text(check->status, "bypass_reason"));
+        yolo_report_fix(check->findings, "run yoloctl bypass %s off", check->quoted);
     }
 }
 
 static void
-check_binary(const Patient *patient)
+check_binary(const MountCheck *check)
 {
     g_autofree char *link =
-        g_strdup_printf("/proc/%lld/exe", yolo_json_number(patient->status, "worker_pid"));
+        g_strdup_printf("/proc/%lld/exe", yolo_json_number(check->status, "worker_pid"));
     g_autofree char *running = g_file_read_link(link, NULL);
 
     if (running && g_str_has_suffix(running, " (deleted)")) {
-        yolo_found(patient->findings, YOLO_FINDING_PROBLEM, "daemon",
-                   "%s is served by a yolofs that has since been replaced or removed",
-                   patient->path);
-        yolo_mend(patient->findings,
-                  "run yoloctl upgrade %s; if the new one cannot take over, unmount it and mount "
-                  "it again when no file on it is open",
-                  patient->word);
+        yolo_report(check->findings, YOLO_FINDING_PROBLEM, "daemon",
+                    "%s is served by a yolofs that has since been replaced or removed",
+                    check->path);
+        yolo_report_fix(
+            check->findings,
+            "run yoloctl upgrade %s; if the new one cannot take over, unmount it and mount "
+            "it again when no file on it is open",
+            check->quoted);
     }
 }
 
 static void
-check_images(const Patient *patient)
+check_images(const MountCheck *check)
 {
-    JsonArray *images = json_object_get_array_member(patient->status, "images");
+    JsonArray *images = json_object_get_array_member(check->status, "images");
     guint count = json_array_get_length(images);
 
-    if (count == 0 && !yolo_json_number(patient->status, "store_max")) {
-        yolo_found(patient->findings, YOLO_FINDING_NOTE, "images",
-                   "%s has no boot image, and learns none", patient->path);
-        yolo_mend(patient->findings, "run yoloctl capture, or mount it with -o learn");
+    if (count == 0 && !yolo_json_number(check->status, "store_max")) {
+        yolo_report(check->findings, YOLO_FINDING_NOTE, "images",
+                    "%s has no boot image, and learning is off", check->path);
+        yolo_report_fix(check->findings, "run yoloctl capture, or mount it with -o learn");
     }
     for (guint i = 0; i < count; i++) {
         JsonObject *image = json_array_get_object_element(images, i);
@@ -102,75 +105,77 @@ check_images(const Patient *patient)
             continue;
 
         g_autofree char *name = g_shell_quote(yolo_json_text(image, "name"));
-        yolo_found(patient->findings, damaged ? YOLO_FINDING_PROBLEM : YOLO_FINDING_NOTE, "images",
-                   "the boot image %s of %s is not served: %s", name, patient->path,
-                   yolo_json_text(image, "reason") ? yolo_json_text(image, "reason")
-                                                   : yolo_json_text(image, "state"));
-        yolo_mend(patient->findings, "capture it again, or run yoloctl remove %s %s", patient->word,
-                  name);
+        yolo_report(check->findings, damaged ? YOLO_FINDING_PROBLEM : YOLO_FINDING_NOTE, "images",
+                    "the boot image %s of %s is not served: %s", name, check->path,
+                    yolo_json_text(image, "reason") ? yolo_json_text(image, "reason")
+                                                    : yolo_json_text(image, "state"));
+        yolo_report_fix(check->findings, "capture it again, or run yoloctl remove %s %s",
+                        check->quoted, name);
     }
 }
 
 static void
-check_serving(const Patient *patient)
+check_serving(const MountCheck *check)
 {
-    JsonObject *status = patient->status;
+    JsonObject *status = check->status;
 
     if (g_strcmp0(yolo_json_text(status, "tier"), "ram") == 0 &&
         !yolo_json_flag(status, "ram_locked")) {
-        yolo_found(patient->findings, YOLO_FINDING_PROBLEM, "locking",
-                   "the daemon of %s could not lock all its memory", patient->path);
-        yolo_mend(patient->findings,
-                  "mount it again under a higher ulimit -l or LimitMEMLOCK=, or with less ram_max");
+        yolo_report(check->findings, YOLO_FINDING_PROBLEM, "locking",
+                    "the daemon of %s could not lock all its memory", check->path);
+        yolo_report_fix(
+            check->findings,
+            "mount it again under a higher ulimit -l or LimitMEMLOCK=, or with less ram_max");
     }
     if (yolo_json_text(status, "last_bypass_reason")) {
-        yolo_found(patient->findings, YOLO_FINDING_NOTE, "engine",
-                   "%lld of %lld containers started without %s, the last because: %s",
-                   yolo_json_number(status, "starts_bypassed"),
-                   yolo_json_number(status, "starts_bypassed") +
-                       yolo_json_number(status, "starts_served"),
-                   patient->path, yolo_json_text(status, "last_bypass_reason"));
-        yolo_mend(patient->findings,
-                  "see journalctl -t yolofs -t yolo-runc, and the list in yolo-runc(1)");
+        yolo_report(check->findings, YOLO_FINDING_NOTE, "engine",
+                    "%lld of %lld containers started without %s, the last because: %s",
+                    yolo_json_number(status, "starts_bypassed"),
+                    yolo_json_number(status, "starts_bypassed") +
+                        yolo_json_number(status, "starts_served"),
+                    check->path, yolo_json_text(status, "last_bypass_reason"));
+        yolo_report_fix(check->findings,
+                        "see journalctl -t yolofs -t yolo-runc, and the list in yolo-runc(1)");
     }
 }
 
 static void
 examine(YoloFindings *findings, GPtrArray *table, const YoloMountEntry *entry, GArray *live)
 {
-    g_autofree char *word = g_shell_quote(entry->path);
-    Patient patient = {findings, entry->path, word, NULL};
+    g_autofree char *quoted = g_shell_quote(entry->path);
+    MountCheck check = {findings, entry->path, quoted, NULL};
     YoloMount mount;
 
     if (yolo_is_covered(table, entry)) {
-        yolo_found(findings, YOLO_FINDING_PROBLEM, "mount", "a later mount hides the one at %s",
-                   entry->path);
-        yolo_mend(findings, "unmount both, and mount yolofs last; in a unit, use "
-                            "RequiresMountsFor=, and in fstab x-systemd.requires-mounts-for=");
+        yolo_report(findings, YOLO_FINDING_PROBLEM, "mount", "a later mount hides the one at %s",
+                    entry->path);
+        yolo_report_fix(findings,
+                        "unmount both, and mount yolofs last; in a unit, use "
+                        "RequiresMountsFor=, and in fstab x-systemd.requires-mounts-for=");
         return;
     }
     yolo_mount_of(entry, &mount);
 
-    g_autoptr(JsonNode) status = ask_status(&patient, entry);
+    g_autoptr(JsonNode) status = ask_status(&check, entry);
     if (!status)
         return;
-    patient.status = json_node_get_object(status);
-    yolo_found(findings, YOLO_FINDING_OK, "mount", "yolofs %s serves %s at %s, %s passthrough",
-               yolo_json_text(patient.status, "version"), entry->source, entry->path,
-               yolo_json_flag(patient.status, "passthrough") ? "with" : "without");
-    check_protection(&patient);
-    check_binary(&patient);
-    check_serving(&patient);
-    check_images(&patient);
+    check.status = json_node_get_object(status);
+    yolo_report(findings, YOLO_FINDING_OK, "mount", "yolofs %s serves %s at %s, %s passthrough",
+                yolo_json_text(check.status, "version"), entry->source, entry->path,
+                yolo_json_flag(check.status, "passthrough") ? "with" : "without");
+    check_protection(&check);
+    check_binary(&check);
+    check_serving(&check);
+    check_images(&check);
 
-    /* The status escapes such bytes, which leaves no path to examine. */
-    const char *store = yolo_json_text(patient.status, "store");
+    /* The status escapes unprintable bytes as \xNN, and such a path cannot be opened. */
+    const char *store = yolo_json_text(check.status, "store");
     if (!strstr(store, "\\x"))
         yolo_check_store(findings, store, mount.owner);
 
-    long long starts = yolo_json_number(patient.status, "starts_served") +
-                       yolo_json_number(patient.status, "starts_bypassed");
-    bool fuse_layers = g_strcmp0(yolo_json_text(patient.status, "layers_mode"), "native") != 0;
+    long long starts = yolo_json_number(check.status, "starts_served") +
+                       yolo_json_number(check.status, "starts_bypassed");
+    bool fuse_layers = g_strcmp0(yolo_json_text(check.status, "layers_mode"), "native") != 0;
     g_array_append_vals(live, &(YoloLiveMount){entry, mount.owner, fuse_layers, starts > 0}, 1);
 }
 
@@ -183,9 +188,9 @@ yolo_check_mounts(YoloFindings *findings, GPtrArray *table)
     for (guint i = 0; i < entries->len; i++)
         examine(findings, table, entries->pdata[i], live);
     if (entries->len == 0) {
-        yolo_found(findings, YOLO_FINDING_NOTE, "mount", "this user controls no yolofs mount");
-        yolo_mend(findings, "as root, run systemctl enable --now yolofs@libvirt, or @nova, "
-                            "@docker, @containerd or @podman");
+        yolo_report(findings, YOLO_FINDING_NOTE, "mount", "this user controls no yolofs mount");
+        yolo_report_fix(findings, "as root, run systemctl enable --now yolofs@libvirt, or @nova, "
+                                  "@docker, @containerd or @podman");
     }
     return live;
 }

@@ -38,7 +38,7 @@ namespace_of(const char *pid)
 }
 
 static bool
-boots_things(const char *name)
+starts_guests_or_containers(const char *name)
 {
     return g_regex_match_simple("^(systemd|libvirtd|virtqemud|nova-compute|qemu-(system.*|kvm)|"
                                 "dockerd|containerd|crio|podman)$",
@@ -58,16 +58,18 @@ other_namespaces(void)
         g_autofree char *name = id && g_strcmp0(id, own) ? read_process_file(pid, "comm") : NULL;
         const Namespace *known = name ? g_hash_table_lookup(found, id) : NULL;
 
-        if (!name || (known && (known->boots || !boots_things(name))))
+        if (!name || (known && (known->boots || !starts_guests_or_containers(name))))
             continue;
 
-        Namespace namespace = {g_strdup(pid), g_strdup(name), boots_things(name)};
+        Namespace namespace = {g_strdup(pid), g_strdup(name), starts_guests_or_containers(name)};
         g_hash_table_replace(found, g_strdup(id), g_memdup2(&namespace, sizeof namespace));
     }
     return found;
 }
 
-/* The mount that a path leads into, by the table alone: a path of theirs could hang us. */
+/*
+ * The mount that holds `path`. Uses only the table, since a lookup in another namespace can hang.
+ */
 static const YoloMountEntry *
 mount_holding(GPtrArray *table, const char *path)
 {
@@ -84,7 +86,9 @@ mount_holding(GPtrArray *table, const char *path)
     return deepest;
 }
 
-/* Where `theirs` shows the bare directory that our mount covers, under whatever name, or NULL. */
+/*
+ * The path at which the namespace `theirs` shows the directory that `mount` covers here, or NULL.
+ */
 static char *
 find_uncovered(GPtrArray *ours, const YoloMountEntry *mount, GPtrArray *theirs)
 {
@@ -105,32 +109,34 @@ find_uncovered(GPtrArray *ours, const YoloMountEntry *mount, GPtrArray *theirs)
 }
 
 static void
-check_sight(YoloFindings *findings, GPtrArray *ours, const YoloMountEntry *mount,
-            const Namespace *namespace, GPtrArray *theirs)
+check_visible_there(YoloFindings *findings, GPtrArray *ours, const YoloMountEntry *mount,
+                    const Namespace *namespace, GPtrArray *theirs)
 {
     g_autofree char *path = find_uncovered(ours, mount, theirs);
 
     if (!path)
         return;
-    yolo_found(findings, namespace->boots ? YOLO_FINDING_PROBLEM : YOLO_FINDING_NOTE, "namespaces",
-               "%s (process %s) has a mount namespace in which %s is the directory beneath the "
-               "mount at %s",
-               namespace->name, namespace->pid, path, mount->path);
+    yolo_report(findings, namespace->boots ? YOLO_FINDING_PROBLEM : YOLO_FINDING_NOTE, "namespaces",
+                "%s (process %s) has a mount namespace in which %s is the directory beneath the "
+                "mount at %s",
+                namespace->name, namespace->pid, path, mount->path);
 
     g_autofree char *parent = g_shell_quote(yolo_parent_mount(ours, mount)->path);
     if (strstr(yolo_parent_mount(ours, mount)->tags, "shared:"))
-        yolo_mend(findings, "restart it, and give a container that volume with rslave propagation");
+        yolo_report_fix(findings,
+                        "restart it, and give a container that volume with rslave propagation");
     else
-        yolo_mend(findings,
-                  "mount on the host and not in a sandbox, after mount --make-shared %s; then "
-                  "restart it, and give a container that volume with rslave propagation",
-                  parent);
+        yolo_report_fix(
+            findings,
+            "mount on the host and not in a sandbox, after mount --make-shared %s; then "
+            "restart it, and give a container that volume with rslave propagation",
+            parent);
 }
 
 /* `known` has the devices that are ours, or have been reported. */
 static void
-check_strays(YoloFindings *findings, GHashTable *known, const Namespace *namespace,
-             GPtrArray *theirs)
+check_only_there(YoloFindings *findings, GHashTable *known, const Namespace *namespace,
+                 GPtrArray *theirs)
 {
     for (guint i = 0; i < theirs->len; i++) {
         const YoloMountEntry *entry = theirs->pdata[i];
@@ -138,12 +144,13 @@ check_strays(YoloFindings *findings, GHashTable *known, const Namespace *namespa
         if (!yolo_mount_of(entry, &(YoloMount){0}) ||
             !g_hash_table_add(known, g_memdup2(&entry->device, sizeof entry->device)))
             continue;
-        yolo_found(findings, YOLO_FINDING_NOTE, "namespaces",
-                   "%s (process %s) has a yolofs mount at %s that cannot be seen, or upgraded, "
-                   "from here",
-                   namespace->name, namespace->pid, entry->path);
-        yolo_mend(findings, "restart that process if it only keeps an old mount alive; otherwise "
-                            "mount yolofs on the host, and not in a sandboxed unit or a container");
+        yolo_report(findings, YOLO_FINDING_NOTE, "namespaces",
+                    "%s (process %s) has a yolofs mount at %s that cannot be seen, or upgraded, "
+                    "from here",
+                    namespace->name, namespace->pid, entry->path);
+        yolo_report_fix(findings,
+                        "restart that process if it only keeps an old mount alive; otherwise "
+                        "mount yolofs on the host, and not in a sandboxed unit or a container");
     }
 }
 
@@ -166,8 +173,8 @@ yolo_check_namespaces(YoloFindings *findings, GPtrArray *table, GArray *mounts)
         g_autoptr(GPtrArray) theirs = yolo_mount_table_parse(text);
 
         for (guint i = 0; i < mounts->len; i++)
-            check_sight(findings, table, g_array_index(mounts, YoloLiveMount, i).entry, namespace,
-                        theirs);
-        check_strays(findings, known, namespace, theirs);
+            check_visible_there(findings, table, g_array_index(mounts, YoloLiveMount, i).entry,
+                                namespace, theirs);
+        check_only_there(findings, known, namespace, theirs);
     }
 }

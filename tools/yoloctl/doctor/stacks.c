@@ -23,21 +23,23 @@ is_mounted(GPtrArray *table, const char *path)
 static void
 check_fstab_line(YoloFindings *findings, GPtrArray *table, const struct mntent *line)
 {
-    g_autofree char *word = g_shell_quote(line->mnt_dir);
+    g_autofree char *quoted = g_shell_quote(line->mnt_dir);
 
     if (!hasmntopt(line, "nofail")) {
-        yolo_found(findings, YOLO_FINDING_PROBLEM, "fstab",
-                   "if %s fails to mount, the host's boot stops in emergency mode", line->mnt_dir);
-        yolo_mend(findings, "add nofail and x-systemd.before=SERVICE to its line in /etc/fstab");
+        yolo_report(findings, YOLO_FINDING_PROBLEM, "fstab",
+                    "if %s fails to mount, the host's boot stops in emergency mode", line->mnt_dir);
+        yolo_report_fix(findings,
+                        "add nofail and x-systemd.before=SERVICE to its line in /etc/fstab");
     } else if (!hasmntopt(line, "x-systemd.before")) {
-        yolo_found(findings, YOLO_FINDING_PROBLEM, "fstab",
-                   "guests and containers may start before %s is mounted", line->mnt_dir);
-        yolo_mend(findings, "add x-systemd.before=libvirtd.service, or the service that starts "
-                            "them, to its line in /etc/fstab");
+        yolo_report(findings, YOLO_FINDING_PROBLEM, "fstab",
+                    "guests and containers may start before %s is mounted", line->mnt_dir);
+        yolo_report_fix(findings,
+                        "add x-systemd.before=libvirtd.service, or the service that starts "
+                        "them, to its line in /etc/fstab");
     }
     if (!is_mounted(table, line->mnt_dir)) {
-        yolo_found(findings, YOLO_FINDING_PROBLEM, "fstab", "%s is not mounted", line->mnt_dir);
-        yolo_mend(findings, "run mount %s, which gives the reason if it fails", word);
+        yolo_report(findings, YOLO_FINDING_PROBLEM, "fstab", "%s is not mounted", line->mnt_dir);
+        yolo_report_fix(findings, "run mount %s, which gives the reason if it fails", quoted);
     }
 }
 
@@ -69,7 +71,7 @@ nova_setting(const char *key)
         if (!g_file_get_contents(files[i], &text, NULL, NULL))
             continue;
 
-        /* What matched lies between the other parts. */
+        /* The captured values are at the odd indexes. */
         g_auto(GStrv) parts = g_regex_split_simple(pattern, text, G_REGEX_RAW, 0);
         for (guint part = 1; part < g_strv_length(parts); part += 2) {
             g_free(value);
@@ -95,11 +97,12 @@ check_nova(YoloFindings *findings, const YoloMountEntry *entry)
 
     if (by_default ? !is_false(cow) : g_str_equal(type, "qcow2"))
         return;
-    yolo_found(findings, YOLO_FINDING_PROBLEM, "nova",
-               "with images_type = %s, Nova's guests do not read from %s",
-               by_default ? "flat" : type, entry->path);
-    yolo_mend(findings, "set images_type = qcow2 in [libvirt] on a node with no instances, or do "
-                        "without yolofs there");
+    yolo_report(findings, YOLO_FINDING_PROBLEM, "nova",
+                "with images_type = %s, Nova's guests do not read from %s",
+                by_default ? "flat" : type, entry->path);
+    yolo_report_fix(findings,
+                    "set images_type = qcow2 in [libvirt] on a node with no instances, or do "
+                    "without yolofs there");
 }
 
 /* libvirt runs QEMU as a user of its own. */
@@ -108,9 +111,9 @@ check_guests_may_enter(YoloFindings *findings, const YoloMountEntry *entry, bool
 {
     if (g_strv_contains((const char *const *)entry->options, "allow_other"))
         return;
-    yolo_found(findings, is_for_guests ? YOLO_FINDING_PROBLEM : YOLO_FINDING_NOTE, "allow_other",
-               "only its owner can enter %s, which shuts libvirt's guests out", entry->path);
-    yolo_mend(findings, "mount it again with -o allow_other");
+    yolo_report(findings, is_for_guests ? YOLO_FINDING_PROBLEM : YOLO_FINDING_NOTE, "allow_other",
+                "only its owner can enter %s, so libvirt's guests cannot read it", entry->path);
+    yolo_report_fix(findings, "mount it again with -o allow_other");
 }
 
 void

@@ -21,17 +21,18 @@ check_filesystem(YoloFindings *findings, const char *store, const struct statfs 
     g_autofree char *shown = yolo_size_format(room);
 
     if (access(store, W_OK) < 0) {
-        yolo_found(findings, YOLO_FINDING_PROBLEM, "store", "no boot image can be saved in %s: %s",
-                   store, g_strerror(errno));
-        yolo_mend(findings, "make it writable, or mount with another -o store=DIR");
+        yolo_report(findings, YOLO_FINDING_PROBLEM, "store", "no boot image can be saved in %s: %s",
+                    store, g_strerror(errno));
+        yolo_report_fix(findings, "make it writable, or mount with another -o store=DIR");
     } else if (room < ROOM_FOR_A_BOOT) {
-        yolo_found(findings, YOLO_FINDING_PROBLEM, "store",
-                   "%s has %s free, which may be too little to record a boot", store, shown);
-        yolo_mend(findings, "free 256 MiB on its filesystem, for instance with yoloctl remove");
+        yolo_report(findings, YOLO_FINDING_PROBLEM, "store",
+                    "%s has %s free, which may be too little to record a boot", store, shown);
+        yolo_report_fix(findings,
+                        "free 256 MiB on its filesystem, for instance with yoloctl remove");
     } else if (filesystem->f_type == TMPFS_MAGIC) {
-        yolo_found(findings, YOLO_FINDING_NOTE, "store",
-                   "%s is on a tmpfs, so a reboot loses its boot images", store);
-        yolo_mend(findings, "mount with -o store=DIR, naming a directory on a disk");
+        yolo_report(findings, YOLO_FINDING_NOTE, "store",
+                    "%s is on a tmpfs, so a reboot loses its boot images", store);
+        yolo_report_fix(findings, "mount with -o store=DIR, naming a directory on a disk");
     } else {
         return true;
     }
@@ -42,17 +43,17 @@ static bool
 check_privacy(YoloFindings *findings, const char *store, uid_t owner)
 {
     g_autofree char *state = g_build_filename(store, YOLO_STATE_DIRECTORY, NULL);
-    g_autofree char *word = g_shell_quote(state);
+    g_autofree char *quoted = g_shell_quote(state);
     struct stat status;
 
     if (lstat(state, &status) < 0 || (S_ISDIR(status.st_mode) && status.st_uid == owner &&
                                       !(status.st_mode & (S_IWGRP | S_IWOTH))))
         return true;
-    yolo_found(findings, YOLO_FINDING_PROBLEM, "store",
-               "others could have written %s, so it is ignored, and every mount compares its "
-               "images with the source anew",
-               state);
-    yolo_mend(findings, "run rm -r %s; the daemon makes a new one", word);
+    yolo_report(findings, YOLO_FINDING_PROBLEM, "store",
+                "others could have written %s, so it is ignored, and every mount compares its "
+                "images with the source again",
+                state);
+    yolo_report_fix(findings, "run rm -r %s; the daemon makes a new one", quoted);
     return false;
 }
 
@@ -62,14 +63,14 @@ yolo_check_store(YoloFindings *findings, const char *store, uid_t owner)
     struct statfs filesystem;
 
     if (statfs(store, &filesystem) < 0) {
-        yolo_found(findings, YOLO_FINDING_PROBLEM, "store",
-                   "cannot reach %s: %s; images that are in RAM serve only until the next mount",
-                   store, g_strerror(errno));
-        yolo_mend(findings, "restore it or make it anew, then run yoloctl load");
+        yolo_report(findings, YOLO_FINDING_PROBLEM, "store",
+                    "cannot reach %s: %s; images that are in RAM serve only until the next mount",
+                    store, g_strerror(errno));
+        yolo_report_fix(findings, "restore it or create it again, then run yoloctl load");
         return;
     }
 
     bool roomy = check_filesystem(findings, store, &filesystem);
     if (check_privacy(findings, store, owner) && roomy)
-        yolo_found(findings, YOLO_FINDING_OK, "store", "%s is writable, and has room", store);
+        yolo_report(findings, YOLO_FINDING_OK, "store", "%s is writable, and has room", store);
 }

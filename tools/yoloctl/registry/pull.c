@@ -16,10 +16,13 @@
 
 typedef struct {
     const char *store;
-    GPtrArray *names; /* of those that have arrived */
+    GPtrArray *names; /* of the boot images pulled so far */
 } Pull;
 
-/* A mount deletes a learnt image whose recorded path is missing, as here it may well be. */
+/*
+ * Renames learnt-X to pulled-X: a mount deletes a learnt image whose recorded path is missing, and
+ * on this host the path may well be missing.
+ */
 static char *
 name_here(const char *name)
 {
@@ -29,17 +32,17 @@ name_here(const char *name)
 }
 
 static bool
-keep(Pull *pull, const YoloParcel *parcel, const char *given, GError **error)
+keep(Pull *pull, const YoloCheckedImage *checked, const char *given, GError **error)
 {
     g_autofree char *name = name_here(given);
     g_autofree char *file = yolo_store_file_name(name);
     g_auto(YoloFd) store = yolo_store_open_writable(pull->store, error);
     bool changed;
 
-    if (store < 0 || !yolo_parcel_deliver(parcel, pull->store, file, &changed, error))
+    if (store < 0 || !yolo_checked_image_copy(checked, pull->store, file, &changed, error))
         return false;
 
-    g_autofree char *size = yolo_size_format(yolo_image_file_size(parcel->image));
+    g_autofree char *size = yolo_size_format(yolo_image_file_size(checked->image));
     fprintf(stderr, "yoloctl: pulled %s: %s\n", name, changed ? size : "the store had it already");
     g_ptr_array_add(pull->names, g_steal_pointer(&name));
     return true;
@@ -49,25 +52,25 @@ static bool
 pull_reference(Pull *pull, const char *reference, const char *name,
                const YoloRegistryOptions *options, GError **error)
 {
-    g_auto(YoloParcel) parcel = {0};
+    g_auto(YoloCheckedImage) checked = {0};
     g_autofree char *pushed_as = NULL;
 
-    if (!yolo_registry_pull(reference, options, &parcel, &pushed_as, error))
+    if (!yolo_registry_pull(reference, options, &checked, &pushed_as, error))
         return false;
     if (!name && !pushed_as)
         return yolo_fail(error, "%s has no name that a boot image can have; add a NAME", reference);
-    return keep(pull, &parcel, name ? name : pushed_as, error);
+    return keep(pull, &checked, name ? name : pushed_as, error);
 }
 
 static bool
 pull_file(Pull *pull, const char *path, const char *name, GError **error)
 {
     g_autofree char *own = g_path_get_basename(path);
-    g_auto(YoloParcel) parcel = {0};
+    g_auto(YoloCheckedImage) checked = {0};
 
-    return yolo_parcel_open(&parcel, AT_FDCWD, path, error) &&
-           (name || yolo_command_take_name(own, error)) &&
-           keep(pull, &parcel, name ? name : own, error);
+    return yolo_checked_image_open(&checked, AT_FDCWD, path, error) &&
+           (name || yolo_parse_image_name(own, error)) &&
+           keep(pull, &checked, name ? name : own, error);
 }
 
 /* Goes on past an image that fails. */
@@ -121,7 +124,7 @@ load(const char *mountpoint, GPtrArray *names, GError **error)
     return reply != NULL;
 }
 
-/* With no mount to ask, it is whoever made the daemon's own files, or else the directory. */
+/* The mount's owner. For a bare store, the owner of its .state, or else of the directory. */
 static uid_t
 daemon_user(const char *path)
 {
@@ -140,13 +143,13 @@ run(const YoloCommand *command, char **argv, GError **error)
     g_auto(YoloRegistryOptions) options = {0};
     g_auto(GStrv) arguments = yolo_registry_parse(command, argv, &options, error);
 
-    if (!arguments || (arguments[2] && !yolo_command_take_name(arguments[2], error)))
+    if (!arguments || (arguments[2] && !yolo_parse_image_name(arguments[2], error)))
         return false;
     if (yolo_registry_is_reference(arguments[0]))
         return yolo_fail_usage(error, "the mountpoint comes first; usage: yoloctl pull %s",
                                command->arguments);
 
-    g_autofree char *store = yolo_parcel_find_store(arguments[0], options.is_store, error);
+    g_autofree char *store = yolo_registry_find_store(arguments[0], options.is_store, error);
     if (!store || !yolo_check_daemon_user(arguments[0], daemon_user(arguments[0]), error))
         return false;
 

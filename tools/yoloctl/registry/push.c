@@ -10,7 +10,7 @@
 #include <stdio.h>
 
 static bool
-push_to_path(const YoloParcel *parcel, const char *name, const char *path, GError **error)
+push_to_path(const YoloCheckedImage *checked, const char *name, const char *path, GError **error)
 {
     bool is_file =
         g_str_has_suffix(path, YOLO_IMAGE_SUFFIX) && !g_file_test(path, G_FILE_TEST_IS_DIR);
@@ -18,14 +18,14 @@ push_to_path(const YoloParcel *parcel, const char *name, const char *path, GErro
     g_autofree char *file = is_file ? g_path_get_basename(path) : yolo_store_file_name(name);
     bool changed;
 
-    /* A pull of the directory would pass over a file that has no name of a boot image. */
+    /* A later pull of the directory would skip a file whose name is not valid for a boot image. */
     g_autofree char *stem = g_strdup(file);
-    if (!yolo_command_take_name(stem, error))
+    if (!yolo_parse_image_name(stem, error))
         return false;
 
-    /* It is not made: it may be a share that is not mounted. */
+    /* A missing directory is not created, because it may be a share that is not mounted. */
     return yolo_registry_check_path(directory, error) &&
-           yolo_parcel_deliver(parcel, directory, file, &changed, error);
+           yolo_checked_image_copy(checked, directory, file, &changed, error);
 }
 
 static bool
@@ -44,26 +44,26 @@ run(const YoloCommand *command, char **argv, GError **error)
 
     const char *destination = arguments[is_file ? 1 : 2];
     g_autofree char *name = is_file ? g_path_get_basename(arguments[0]) : g_strdup(arguments[1]);
-    if (!yolo_command_take_name(name, error))
+    if (!yolo_parse_image_name(name, error))
         return false;
 
     g_autofree char *store =
-        is_file ? NULL : yolo_parcel_find_store(arguments[0], options.is_store, error);
+        is_file ? NULL : yolo_registry_find_store(arguments[0], options.is_store, error);
     if (!is_file && !store)
         return false;
 
     g_autofree char *path = is_file ? g_strdup(arguments[0]) : yolo_store_path(store, name);
-    g_auto(YoloParcel) parcel = {0};
+    g_auto(YoloCheckedImage) checked = {0};
     YoloImage *image = is_file || options.is_store
-                           ? yolo_open_original(path, error)
+                           ? yolo_open_input_image(path, error)
                            : yolo_open_stored_image(arguments[0], name, NULL, error);
-    if (!yolo_parcel_take(&parcel, image, error) ||
+    if (!yolo_checked_image_take(&checked, image, error) ||
         !(yolo_registry_is_reference(destination)
-              ? yolo_registry_push(&parcel, name, destination, &options, error)
-              : push_to_path(&parcel, name, destination, error)))
+              ? yolo_registry_push(&checked, name, destination, &options, error)
+              : push_to_path(&checked, name, destination, error)))
         return false;
 
-    g_autofree char *size = yolo_size_format(yolo_image_file_size(parcel.image));
+    g_autofree char *size = yolo_size_format(yolo_image_file_size(checked.image));
     g_autofree char *shown = yolo_printable(destination);
     fprintf(stderr, "yoloctl: pushed %s to %s: %s\n", name, shown, size);
     return true;

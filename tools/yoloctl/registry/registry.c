@@ -4,7 +4,9 @@
 #include "base/io.h"
 #include "base/scratch.h"
 #include "cache/store.h"
+#include "control/mounts.h"
 #include "skopeo.h"
+#include "stored_image.h"
 
 #include <fcntl.h>
 #include <json-glib/json-glib.h>
@@ -30,7 +32,7 @@ yolo_registry_parse(const YoloCommand *command, char **argv, YoloRegistryOptions
 {
     const GOptionEntry entries[] = {
         {"store", 0, 0, G_OPTION_ARG_NONE, &options->is_store,
-         "In place of MOUNTPOINT comes a store's directory, which need not be mounted", NULL},
+         "Take a store's directory in place of MOUNTPOINT; no mount is needed", NULL},
         {"authfile", 0, 0, G_OPTION_ARG_FILENAME, &options->authfile,
          "The logins to use, as skopeo login writes them", "FILE"},
         {"cert-dir", 0, 0, G_OPTION_ARG_FILENAME, &options->cert_dir,
@@ -63,41 +65,42 @@ yolo_registry_check_path(const char *path, GError **error)
 }
 
 static bool
-stage_text(const YoloScratch *stage, const char *file, const char *text, GError **error)
+write_staged_file(const YoloScratch *staging, const char *file, const char *text, GError **error)
 {
-    g_autofree char *path = g_build_filename(stage, file, NULL);
+    g_autofree char *path = g_build_filename(staging, file, NULL);
 
     return g_file_set_contents_full(path, text, -1, G_FILE_SET_CONTENTS_NONE, 0600, error);
 }
 
 static char *
-write_manifest(const YoloParcel *parcel, const char *name, const char *config_digest)
+write_manifest(const YoloCheckedImage *checked, const char *name, const char *config_digest)
 {
     g_autofree char *file = yolo_store_file_name(name);
     g_autoptr(JsonNode) title = json_node_init_string(json_node_alloc(), file);
     g_autofree char *quoted = json_to_string(title, FALSE);
 
-    return g_strdup_printf(
-        "{\"schemaVersion\":2,\"mediaType\":\"" MANIFEST_TYPE "\","
-        "\"config\":{\"mediaType\":\"" CONFIG_TYPE "\",\"digest\":\"sha256:%s\",\"size\":%zu},"
-        "\"layers\":[{\"mediaType\":\"" LAYER_TYPE "\",\"digest\":\"sha256:%s\","
-        "\"size\":%" G_GUINT64_FORMAT ",\"annotations\":{\"" TITLE "\":%s}}]}",
-        config_digest, strlen(CONFIG), parcel->digest, yolo_image_file_size(parcel->image), quoted);
+    return g_strdup_printf("{\"schemaVersion\":2,\"mediaType\":\"" MANIFEST_TYPE "\","
+                           "\"config\":{\"mediaType\":\"" CONFIG_TYPE
+                           "\",\"digest\":\"sha256:%s\",\"size\":%zu},"
+                           "\"layers\":[{\"mediaType\":\"" LAYER_TYPE "\",\"digest\":\"sha256:%s\","
+                           "\"size\":%" G_GUINT64_FORMAT ",\"annotations\":{\"" TITLE "\":%s}}]}",
+                           config_digest, strlen(CONFIG), checked->digest,
+                           yolo_image_file_size(checked->image), quoted);
 }
 
 bool
-yolo_registry_push(const YoloParcel *parcel, const char *name, const char *reference,
+yolo_registry_push(const YoloCheckedImage *checked, const char *name, const char *reference,
                    const YoloRegistryOptions *options, GError **error)
 {
-    g_autoptr(YoloScratch) stage = yolo_scratch_new("yoloctl", error);
+    g_autoptr(YoloScratch) staging = yolo_scratch_new("yoloctl", error);
     g_autofree char *config = g_compute_checksum_for_string(G_CHECKSUM_SHA256, CONFIG, -1);
-    g_autofree char *manifest = write_manifest(parcel, name, config);
+    g_autofree char *manifest = write_manifest(checked, name, config);
     bool changed;
 
-    return stage && stage_text(stage, config, CONFIG, error) &&
-           stage_text(stage, "manifest.json", manifest, error) &&
-           yolo_parcel_deliver(parcel, stage, parcel->digest, &changed, error) &&
-           yolo_skopeo_copy(stage, reference, true, options, error);
+    return staging && write_staged_file(staging, config, CONFIG, error) &&
+           write_staged_file(staging, "manifest.json", manifest, error) &&
+           yolo_checked_image_copy(checked, staging, checked->digest, &changed, error) &&
+           yolo_skopeo_copy(staging, reference, true, options, error);
 }
 
 /* The string that a JSONPath leads to, or NULL. */
@@ -124,15 +127,15 @@ name_in(JsonNode *manifest)
 }
 
 bool
-yolo_registry_pull(const char *reference, const YoloRegistryOptions *options, YoloParcel *parcel,
-                   char **name, GError **error)
+yolo_registry_pull(const char *reference, const YoloRegistryOptions *options,
+                   YoloCheckedImage *checked, char **name, GError **error)
 {
-    g_autoptr(YoloScratch) stage = yolo_scratch_new("yoloctl", error);
+    g_autoptr(YoloScratch) staging = yolo_scratch_new("yoloctl", error);
 
-    if (!stage || !yolo_skopeo_copy(stage, reference, false, options, error))
+    if (!staging || !yolo_skopeo_copy(staging, reference, false, options, error))
         return false;
 
-    g_autofree char *path = g_build_filename(stage, "manifest.json", NULL);
+    g_autofree char *path = g_build_filename(staging, "manifest.json", NULL);
     g_autofree char *text = NULL;
     if (!g_file_get_contents(path, &text, NULL, error))
         return false;
@@ -145,17 +148,35 @@ yolo_registry_pull(const char *reference, const YoloRegistryOptions *options, Yo
         return yolo_fail(error, "%s is not a boot image; name one that yoloctl push has sent",
                          reference);
 
-    /* Renamed for the sake of the messages. */
+    /* Rename the blob, so that error messages name the boot image and not a digest. */
     const char *blob = strchr(digest, ':') + 1;
     *name = name_in(manifest);
     g_autofree char *file = yolo_store_file_name(*name ? *name : "unnamed");
-    g_auto(YoloFd) directory = open(stage, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    g_auto(YoloFd) directory = open(staging, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (renameat(directory, blob, directory, file) < 0)
         return yolo_fail_errno(error, "cannot find what skopeo fetched from %s", reference);
-    if (yolo_parcel_open(parcel, directory, file, error) &&
-        (g_str_equal(parcel->digest, blob) ||
+    if (yolo_checked_image_open(checked, directory, file, error) &&
+        (g_str_equal(checked->digest, blob) ||
          yolo_fail(error, "it is not the one that its manifest names; push it again")))
         return true;
     g_prefix_error(error, "cannot pull %s: ", reference);
     return false;
+}
+
+char *
+yolo_registry_find_store(const char *path, bool is_store, GError **error)
+{
+    YoloMount mount;
+    bool mounted = yolo_mount_find(path, &mount, NULL);
+
+    if (is_store && !mounted)
+        return g_strdup(path);
+    if (is_store || !mounted) {
+        yolo_fail(error,
+                  is_store ? "%s is a yolofs mount; leave out --store"
+                           : "%s is not a yolofs mount; mount it, or add --store if it is a store",
+                  path);
+        return NULL;
+    }
+    return yolo_store_of_mount(path, error);
 }

@@ -1,11 +1,12 @@
 /*
- * Boot images as OCI artifacts: a manifest whose one layer is the .yolo file as it is. skopeo moves
- * them, from and to a temporary directory in the form of its dir: transport.
+ * Boot images as OCI artifacts: a manifest whose only layer is the unchanged .yolo file. skopeo
+ * copies an artifact between the registry and a temporary directory, laid out for its dir:
+ * transport.
  */
 #pragma once
 
+#include "checked_image.h"
 #include "command.h"
-#include "parcel.h"
 
 typedef struct {
     gboolean is_store;
@@ -22,15 +23,18 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(YoloRegistryOptions, yolo_registry_options_clea
 GStrv yolo_registry_parse(const YoloCommand *command, char **argv, YoloRegistryOptions *options,
                           GError **error);
 
-/* Whether it begins with one of skopeo's transports. Anything else is a path. */
+/* The store of the mount at `path`; or with `is_store`, `path` itself. */
+char *yolo_registry_find_store(const char *path, bool is_store, GError **error);
+
+/* Whether `text` begins with one of skopeo's transports. Anything else is a path. */
 bool yolo_registry_is_reference(const char *text);
 
-/* Fails unless `path` exists, with a word for those who meant a registry. */
+/* Fails unless `path` exists, with a hint in case a registry was meant. */
 bool yolo_registry_check_path(const char *path, GError **error);
 
-bool yolo_registry_push(const YoloParcel *parcel, const char *name, const char *reference,
+bool yolo_registry_push(const YoloCheckedImage *checked, const char *name, const char *reference,
                         const YoloRegistryOptions *options, GError **error);
 
-/* `*name` is the name that it was pushed with, or NULL if that can be none. */
+/* `*name` is the name that the boot image was pushed with, or NULL if that is not a valid name. */
 bool yolo_registry_pull(const char *reference, const YoloRegistryOptions *options,
-                        YoloParcel *parcel, char **name, GError **error);
+                        YoloCheckedImage *checked, char **name, GError **error);

@@ -8,7 +8,7 @@
 
 typedef struct {
     GSubprocess *process;
-    GBytes *complaint;
+    GBytes *errors;
     const char *stopped; /* why it was killed */
     bool ended;
 } Run;
@@ -20,7 +20,7 @@ command_line(const char *directory, const char *reference, bool pushing,
     g_autoptr(GStrvBuilder) words = g_strv_builder_new();
     g_autofree char *local = g_strconcat("dir:", directory, NULL);
 
-    /* The host's signature policy is for what comes in. What goes out was made a moment ago. */
+    /* The host's signature policy applies to pulls. A push sends what yoloctl has just written. */
     g_strv_builder_add_many(words, "skopeo", "copy", "--quiet", "--preserve-digests",
                             pushing ? "--insecure-policy" : NULL, NULL);
     if (options->authfile)
@@ -59,7 +59,7 @@ on_end(GObject *process, GAsyncResult *result, void *data)
 {
     Run *run = data;
 
-    g_subprocess_communicate_finish(G_SUBPROCESS(process), result, NULL, &run->complaint, NULL);
+    g_subprocess_communicate_finish(G_SUBPROCESS(process), result, NULL, &run->errors, NULL);
     run->ended = true;
 }
 
@@ -80,12 +80,15 @@ await_end(Run *run, unsigned seconds)
         g_source_remove(sources[i]);
 }
 
-/* Its last line, which away from a terminal is time="..." level=fatal msg="...". */
+/*
+ * The last line of skopeo's stderr, which without a terminal has the form time="..." level=fatal
+ * msg="...".
+ */
 static char *
-cause_in(GBytes *complaint)
+cause_in(GBytes *errors)
 {
     size_t size = 0;
-    const char *data = complaint ? g_bytes_get_data(complaint, &size) : NULL;
+    const char *data = errors ? g_bytes_get_data(errors, &size) : NULL;
     g_autofree char *text = g_strchomp(g_utf8_make_valid(size ? data : "", (gssize)size));
     const char *line = strrchr(text, '\n') ? strrchr(text, '\n') + 1 : text;
     g_auto(GStrv) parts = g_regex_split_simple(" msg=\"(.*)\"", line, 0, 0);
@@ -96,9 +99,9 @@ cause_in(GBytes *complaint)
 }
 
 static const char *
-mend_for(const char *cause)
+fix_for(const char *cause)
 {
-    static const char *const mends[][2] = {
+    static const char *const fixes[][2] = {
         {"unauthorized|authentication required|access .* denied|invalid username",
          "; log in with skopeo login, or give --authfile"},
         {"x509:", "; give the registry's certificate with --cert-dir"},
@@ -108,9 +111,9 @@ mend_for(const char *cause)
         {"EOF|connection reset|broken pipe", "; the transfer broke off, so try again"},
     };
 
-    for (size_t i = 0; i < G_N_ELEMENTS(mends); i++) {
-        if (g_regex_match_simple(mends[i][0], cause, G_REGEX_CASELESS, 0))
-            return mends[i][1];
+    for (size_t i = 0; i < G_N_ELEMENTS(fixes); i++) {
+        if (g_regex_match_simple(fixes[i][0], cause, G_REGEX_CASELESS, 0))
+            return fixes[i][1];
     }
     return "";
 }
@@ -133,11 +136,11 @@ yolo_skopeo_copy(const char *directory, const char *reference, bool pushing,
     Run run = {.process = process};
     await_end(&run, (unsigned)options->timeout);
 
-    g_autoptr(GBytes) complaint = run.complaint;
+    g_autoptr(GBytes) errors = run.errors;
     if (!run.stopped && g_subprocess_get_successful(process))
         return true;
 
-    g_autofree char *cause = run.stopped ? g_strdup(run.stopped) : cause_in(complaint);
+    g_autofree char *cause = run.stopped ? g_strdup(run.stopped) : cause_in(errors);
     return yolo_fail(error, "cannot %s %s: %s%s", pushing ? "push to" : "pull", reference, cause,
-                     mend_for(cause));
+                     fix_for(cause));
 }

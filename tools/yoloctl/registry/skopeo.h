@@ -4,8 +4,8 @@
 #include "registry.h"
 
 /*
- * Copies between a directory in the form of dir: and `reference`. SIGINT, SIGTERM and SIGHUP end
- * skopeo and make this fail, so that the caller can clear up.
+ * Copies between a directory, laid out for the dir: transport, and `reference`. SIGINT, SIGTERM and
+ * SIGHUP end skopeo and make this fail, so that the caller can clean up.
  */
 bool yolo_skopeo_copy(const char *directory, const char *reference, bool pushing,
                       const YoloRegistryOptions *options, GError **error);

@@ -34,8 +34,8 @@ is_on_yolofs(const YoloMountEntry *entry)
 }
 
 /*
- * A name that no cache knows is looked up in every layer. A child asks, since a mount that is alive
- * may hang; it exits with the error.
+ * Looks up a random name, which overlayfs must search for in every layer. A child process does the
+ * lookup, since a live mount may hang, and exits with the errno.
  */
 static pid_t
 start_probe(const char *overlay)
@@ -80,7 +80,7 @@ has_root_on(pid_t pid, uint64_t device)
     return false;
 }
 
-/* Its first process, and the id that every engine puts into the name of a container's cgroup. */
+/* Names a container by its first process, and by the id that engines put in its cgroup's name. */
 static char *
 describe_container(uint64_t device)
 {
@@ -106,7 +106,7 @@ describe_container(uint64_t device)
 }
 
 void
-yolo_check_stranded(YoloFindings *findings, GPtrArray *table)
+yolo_check_dead_layers(YoloFindings *findings, GPtrArray *table)
 {
     g_autoptr(GArray) probes = g_array_new(FALSE, FALSE, sizeof(Probe));
     g_autoptr(GHashTable) seen = g_hash_table_new(g_int64_hash, g_int64_equal);
@@ -126,10 +126,10 @@ yolo_check_stranded(YoloFindings *findings, GPtrArray *table)
             continue;
 
         g_autofree char *container = describe_container(probe->overlay->device);
-        yolo_found(findings, YOLO_FINDING_PROBLEM, "containers",
-                   "%s at %s has its layers on a yolofs mount that has died, and cannot read them",
-                   container, probe->overlay->path);
-        yolo_mend(findings, "stop that container and start it again; unmount an overlay that "
-                            "yolo-remount served, and mount it again");
+        yolo_report(findings, YOLO_FINDING_PROBLEM, "containers",
+                    "%s at %s has its layers on a yolofs mount that has died, and cannot read them",
+                    container, probe->overlay->path);
+        yolo_report_fix(findings, "stop that container and start it again; unmount an overlay that "
+                                  "yolo-remount served, and mount it again");
     }
 }
