@@ -22,4 +22,4 @@ count, the bytes and the time as JSON.
 
 # SEE ALSO
 
-*yolo-bench*(1), _/usr/share/doc/yolofs/docs/lab.md_
+*yolo-bench*(1), _/usr/share/doc/yolofs/docs/internals/lab.md_

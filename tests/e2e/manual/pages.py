@@ -18,7 +18,7 @@ class Command:
 
 
 def pages():
-    return sorted([*CHECKOUT.glob("*.md"), *CHECKOUT.glob("docs/*.md")])
+    return sorted([*CHECKOUT.glob("*.md"), *CHECKOUT.glob("docs/**/*.md")])
 
 
 def blocks(page):
