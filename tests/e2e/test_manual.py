@@ -16,7 +16,7 @@ from pathlib import Path
 
 import pytest
 from manual import rules
-from manual.pages import SHELLS, blocks, commands, mentions, pages
+from manual.pages import SHELLS, anchors, blocks, commands, links, mentions, pages
 
 from harness import run
 from harness.namespace import BIN, CACHE, CHECKOUT, built_programs
@@ -109,7 +109,7 @@ def test_a_pages_commands_succeed(chosen, scratch, container, cgroup):
     output = run(*limit, *unshare, *host, stderr=subprocess.STDOUT, check=False).stdout
     print(output)
     last = re.findall("^== (.*)", output, re.MULTILINE)[-1:]
-    assert last == ["done"], "mend that command, or give it a rule in tests/e2e/manual/rules.py"
+    assert last == ["done"], "fix that command, or give it a rule in tests/e2e/manual/rules.py"
 
 
 @pytest.mark.full
@@ -161,6 +161,13 @@ def test_a_page_names_only_what_exists(page):
     for language, first, code in blocks(page):
         hidden = language not in {*SHELLS, "console"} and OURS.match(code[0])
         assert not hidden or language == "text", f"line {first}: begin this block with ```sh"
+
+
+@pytest.mark.parametrize("page", pages(), ids=lambda page: page.stem)
+def test_a_pages_links_lead_to_files_and_headings(page):
+    for file, anchor in links(page):
+        assert file.exists()
+        assert not anchor or anchor in anchors(file)
 
 
 def test_the_man_pages_examples_agree_with_help():

@@ -52,6 +52,17 @@ guest_disk() {
     head -c $((4 * 2 ** 20 - 512)) /dev/urandom >>"$1"
 }
 
+until_login() {
+    "$@" </dev/null &>/run/guest.log &
+    await grep login: /run/guest.log
+    kill $!
+    wait $!
+}
+
+tutorial_guest() {
+    guest_disk /srv/tutorial/base/debian.raw
+}
+
 libvirt_images() {
     mkdir -p /var/lib/libvirt/base
     guest_disk /var/lib/libvirt/base/debian.raw

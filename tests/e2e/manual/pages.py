@@ -60,3 +60,16 @@ def mentions(page):
         yield from block[2].splitlines()
     for code in re.findall(r"`([^`]+)`", FENCE.sub("", text)):
         yield code.replace("\n", " ")
+
+
+def links(page):
+    """The file and the anchor, which may be empty, of each link within the checkout."""
+    for target in re.findall(r"\]\((?!https?:)([^)]+)\)", FENCE.sub("", page.read_text())):
+        path, _, anchor = target.partition("#")
+        yield (page.parent / path if path else page), anchor
+
+
+def anchors(page):
+    """Those of its headings, as GitHub makes them."""
+    headings = re.findall(r"^#+ (.*)", FENCE.sub("", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}

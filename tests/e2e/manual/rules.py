@@ -24,6 +24,8 @@ STAND_INS = {
     r" --for \d+(?= -- docker)": ("", "this container ends by itself, however slow the host"),
     r"--for \d\d+": ("--for 10", "the guest is up by then"),
     r"registry\.example": ("127.0.0.1:5000", "the registry is on this host"),
+    r"YOLO-GUEST-READY": ("login:", "the guest is a boot sector that prints this"),
+    r"^qemu-system": ("until_login qemu-system", "a reader quits QEMU by hand"),
     r"\bIMAGE\b": ("docker.io/library/redis:latest", "a placeholder"),
 }
 
@@ -33,6 +35,7 @@ GIVEN = {
     r"--domain": "libvirt_domain",
     r"^yoloctl status /var/lib/libvirt/base": "libvirt_mount",
     r"/srv/base": "mounted_images",
+    r"^cd /srv/tutorial": "tutorial_guest",
     r"registry\.example": "registry",
     r"push /srv/base|debian\.yolo": "boot_image",
     r"/srv/fast": "second_mountpoint",
