@@ -17,9 +17,8 @@ through *mount.fuse3*(8), which adds *suid* and *dev* unless they are turned
 off. In fstab, add *nofail*, and *x-systemd.before=* with each service that
 starts guests or containers.
 
-A *remount*, which is how systemd reloads a mount unit, sets and lifts the
-kernel's flags, such as *ro* and *noexec*. The daemon runs on with the options
-that it has.
+A *remount*, which is how systemd reloads a mount unit, sets and clears the
+kernel's flags, such as *ro* and *noexec*. The daemon's own options do not change.
 
 *umount*(8) runs *umount.fuse.yolofs*, which unmounts and then waits up to a minute
 for the daemon to end. So the source's filesystem can be unmounted next. It waits
@@ -28,7 +27,7 @@ the mount. The kernel itself never waits for a FUSE daemon: after *fusermount3 -
 *umount*(2), the source stays busy for a moment.
 
 If yolofs is not installed, the helper binds _SOURCE_ at _MOUNTPOINT_ instead.
-The Debian package leaves it behind for that, as long as anything names it.
+The Debian package leaves it behind for that, as long as anything refers to it.
 
 # THE SERVICE
 
@@ -39,7 +38,7 @@ _/etc/yolofs/NAME.conf_. The names *libvirt*, *nova*, *docker*, *containerd* and
 paths, and each comment on a line of its own.
 
 *SOURCE*
-	The directory of the images, or the engine's store.
+	The directory of the images, or the engine's data directory.
 
 *MOUNTPOINT*
 	It is made if it is missing. The default is *SOURCE* itself. Backups that stay
@@ -50,8 +49,8 @@ paths, and each comment on a line of its own.
 	Those of *yolofs*(8), with commas between them.
 
 *reload* runs *yoloctl upgrade*. *stop* unmounts, and never kills the daemon: a
-mount that is in use serves on, and a *start* or *restart* takes it back with
-its former options. If keeper and worker both die, the service mounts anew.
+mount that is in use keeps serving, and a *start* or *restart* adopts it with its
+old options. If the keeper and the worker both die, the service mounts again.
 
 # EXAMPLE
 

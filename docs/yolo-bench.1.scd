@@ -23,14 +23,14 @@ Only *run* needs root.
 
 *run* checks the experiment file, then takes the measurements with interleaved
 repeats. Run it again to resume it. experiments.md in the manual describes the
-file, the policies and the measures. It needs root. _EXPERIMENT_ is a YAML file,
+file, the policies and the measures. _EXPERIMENT_ is a YAML file,
 or the name of one that comes with yolofs; *--help* lists those.
 
 *-o*, *--output* _DIRECTORY_
 	Where the results go. The default is _results/NAME_.
 
 *--repeats* _N_
-	In place of the file's number. Raising it adds runs to the earlier ones.
+	Override the file's number of repeats. Raising it adds runs to the earlier ones.
 
 *--only* _FACTOR_=_LEVEL_,...
 	Run only the cases with one of these levels. It may be repeated.
@@ -63,8 +63,9 @@ _report.html_
 	See *REPORT*.
 
 A measure's name ends in its unit: *\_seconds*, *\_bytes*, *\_per_second*, or
-*\_utilisation* for a share from 0 to 1. One without is a count. In a CSV file,
-text that a spreadsheet would take for a formula begins with an apostrophe.
+*\_utilisation* for a share from 0 to 1. A name without a unit is a count. In a
+CSV file, text that a spreadsheet would take for a formula begins with an
+apostrophe.
 
 # REPORT
 
@@ -72,7 +73,7 @@ text that a spreadsheet would take for a formula begins with an apostrophe.
 measure has a plot and a table. The table compares a policy's median with those
 of *plain* and *floor*, where they were run with the same other factors. A
 cache mode or a store that changes only with the policy counts as a part of it.
-The page also lists the defaults that the experiment's file left unsaid.
+The page also lists the defaults that were used.
 
 Policies are drawn as curves if a numeric factor has three levels or more, and
 else as bars. Each combination of the other factors gets a panel or a group of
@@ -108,7 +109,7 @@ have none are drawn against their order, and the plot says so.
 	Only this file, or those beneath this directory, relative to the source.
 
 *--title* _TEXT_
-	In place of the image's name.
+	The title. The default is the boot image's name.
 
 # FIT
 
@@ -122,7 +123,7 @@ t = alpha * e^x / (1 - x) + beta / (1 - y)
 On an idle host, a boot spends _alpha_ seconds on I/O and _beta_ on computing.
 *fit* finds the two that give the least squared relative error, neither below 0.
 They hold for one kind of boot, so the runs may differ only in *busy* and the
-neighbours' loads.
+factors that end in *\_load*.
 
 To find the error, it holds out each combination of factors in turn with all its
 repeats, fits the rest, and predicts the runs that were held out. It prints the
@@ -153,7 +154,7 @@ outside the range that _MODEL_ was fitted to.
 	The utilisations, as 0.6 or 60%. The default is 0.
 
 *--alpha* _SECONDS_, *--beta* _SECONDS_
-	In place of _MODEL_.
+	The model's two parameters, instead of a _MODEL_ file.
 
 *--json*
 	Print *seconds*, *io_seconds* and *cpu_seconds* as one object.

@@ -23,14 +23,14 @@ the overlay by one with the same upperdir, options, flags and propagation, whose
 lowerdirs are seen through yolofs. Docker's -init layer, and layers outside the
 source, stay as they are. The mount table shows the new lowerdirs as *fd/*_N_.
 
-An engine may keep the overlay across a restart. It is then served anew, left as
-it is if it is in use, or put back on its native lowerdirs if yolofs has failed.
-For that, their names are kept in _/run/yolo-remount_.
+An engine may keep the overlay across a restart. *yolo-remount* then remounts it
+again, unless it is in use. If yolofs has failed, the overlay is put back on its
+native lowerdirs, whose names are kept in _/run/yolo-remount_.
 
 # OPTIONS
 
 These go before the runtime's subcommand, and are not passed on. *yolo-remount*
-has the last two without the prefix.
+has the last two as *--timeout* and *--xino*.
 
 *--yolo-runtime* _PROGRAM_
 	The runtime to wrap. The default is _NAME_ if the program was started through
@@ -60,9 +60,9 @@ The container starts on its native overlay if
   comes from another mount namespace;
 - it has *index=on*, *nfs_export=on*, *verity*, data-only layers or idmapped
   mounts;
-- a directory that the mount table names is gone or ambiguous, or the names in
-  the overlay's root show that it is another by now. One that was replaced by a
-  directory with the same names at its top is not noticed;
+- a directory that the mount table names is gone or ambiguous, or has been
+  replaced. A replacement is noticed only if the names at its top differ from
+  those in the overlay's root;
 - the new mount fails. The native one is then mounted again. If that fails too,
   or the remounting process is killed halfway, the start fails.
 

@@ -85,7 +85,7 @@ yet, and a writer leaves both fields 0.
 
 # INDEX
 
-The index is one zstd frame. Decompressed, it is a row of sections with nothing
+The index is one zstd frame. Decompressed, it is a sequence of sections with nothing
 after the last. Each section is:
 
 [[ *Offset*

@@ -12,16 +12,18 @@ yolofs - serve the blocks of recorded boots from RAM
 
 *yolofs* shows the directory _SOURCE_ at _MOUNTPOINT_. Reads that a boot image
 covers are answered from locked RAM. Other reads, and all changes, go to the
-source. *yoloctl*(1) records boot images, or *learn* does so unasked.
+source. *yoloctl*(1) records boot images, or the option *learn* does so
+automatically.
 
-_MOUNTPOINT_ may be _SOURCE_ itself. Mounted so, in place, every path is valid
-with or without yolofs. Programs that already have a file open keep using the
-source, and locks hold between them and the users of the mount. As with any
-mount, *tar --one-file-system*, *rsync -x* and *find -xdev* do not enter it, so
-name the directory itself in such a backup.
+_MOUNTPOINT_ may be _SOURCE_ itself. This is called mounting in place, and keeps
+every path valid with or without yolofs. Programs that already have a file open
+keep using the source, and locks hold between them and the users of the mount.
+As with any mount, *tar --one-file-system*, *rsync -x* and *find -xdev* do not
+enter it, so name the directory itself in such a backup.
 
-It returns once the mount serves, and loads the store's boot images in the
-background, the most recently booted first, for as long as they fit in *ram_max*.
+*yolofs* returns once the mount is ready. It loads boot images from their directory,
+the store, in the background: the most recently booted first, as many as fit in
+*ram_max*.
 *umount*(8), or *fusermount3 -u* for an ordinary user, ends it. Under
 *layers=fuse* the daemon stays until its last container has gone. In fstab its
 type is *fuse.yolofs*; see *mount.fuse.yolofs*(8).
@@ -52,7 +54,7 @@ type is *fuse.yolofs*; see *mount.fuse.yolofs*(8).
 	How containers are served. With *native*, the default, each container runs on
 	the overlay that its engine made, and the daemon locks the recorded parts of
 	its layers in the page cache. With *fuse*, *yolo-runc*(1) puts the layers on
-	this mount. *tier=ssd* over an engine's store needs *fuse*.
+	this mount. *tier=ssd* over an engine's data directory needs *fuse*.
 
 *-o immutable*
 	The whole source is one layer that does not change, such as the lower
@@ -62,7 +64,7 @@ type is *fuse.yolofs*; see *mount.fuse.yolofs*(8).
 	2048.
 
 *-o learn*
-	Record the first boot of each unknown VM image, and serve the next from that.
+	Record the first boot of each unknown VM image, and serve later boots from it.
 	A root daemon also records every container that starts on the source's layers,
 	so a container image's boot image grows to cover all its commands. It cannot
 	be combined with *immutable*. The next three options need it.
@@ -80,21 +82,21 @@ type is *fuse.yolofs*; see *mount.fuse.yolofs*(8).
 	recently are deleted. The default is 10G.
 
 *-o nopassthrough*
-	Have every read and write go through the daemon. Otherwise a root daemon
-	built with libfuse 3.17 lets Linux 6.9 and later read and write files that
-	no boot image covers by itself.
+	Have every read and write go through the daemon. Without this option, the kernel
+	reads and writes files that have no boot image directly. That needs Linux 6.9,
+	and a root daemon that was built with libfuse 3.17.
 
 *-o allow_other*
 	Let other users in, each with their own rights. libvirt needs this.
 
 *-o remount*
-	Give a running mount the flags below that are named, and take the others
-	away. *mount -o remount* does this, and adds the flags that are to stay.
+	On a running mount, set the named flags from the list below, and clear the
+	others. *mount -o remount* uses this, and adds the mount's current flags.
 
 These flags work as for any mount: *ro*, *rw*, *suid*, *nosuid*, *dev*, *nodev*,
 *exec*, *noexec*, *symfollow*, *nosymfollow*, *sync*, *async*, *dirsync*, *atime*,
 *noatime*, *diratime* and *nodiratime*. A source that is mounted nosuid, nodev,
-noexec or nosymfollow passes that on, and a remount does not lift it. For an
+noexec or nosymfollow passes that on, and a remount does not clear it. For an
 ordinary user, *nosymfollow* needs a *fusermount3* that knows it.
 
 These work as for any FUSE mount: *allow_root*, *fsname=*, *context=*,
@@ -102,13 +104,13 @@ These work as for any FUSE mount: *allow_root*, *fsname=*, *context=*,
 systemd, such as *nofail* and *x-*, are ignored.
 
 Put a value that has a comma in double quotes, as in *store="/srv/a,b"*. A
-backslash makes the next character part of the value, be it a comma or a quote.
+backslash makes the next character part of the value, even a comma or a quote.
 
 # REFUSED MOUNTS
 
 - A mountpoint inside the source, or one that is already a live yolofs mount.
 - A store under the mountpoint.
-- In place, over a container engine's store.
+- In place, over a container engine's data directory.
 - A source on NFS or another filesystem that hosts share, without *ro*.
 
 # SIGNALS
@@ -128,7 +130,7 @@ _STORE/.state/_
 
 _/run/yolofs/_
 	Root's control sockets. Those of other users are in _/run/user/UID/yolofs_,
-	or _/tmp/yolofs-UID_ if there is no such home.
+	or _/tmp/yolofs-UID_ if that directory does not exist.
 
 # EXIT STATUS
 

@@ -14,7 +14,7 @@ NOT_RUN = {
 }
 
 # What only a run with --full does, since it is slow or needs packages that CI lacks.
-ONLY_IN_FULL = [r"podman", r"OVMF", r"--domain"]
+ONLY_IN_FULL = [r"podman", r"OVMF", r"--domain", r"yolo-bench plot"]
 
 # What is run in another form: the replacement, and why.
 STAND_INS = {
