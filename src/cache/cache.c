@@ -120,10 +120,10 @@ load_whole(YoloCache *cache, YoloImageRecord *image, int64_t evict_before, GErro
 static YoloServedSummary
 summarize(YoloCache *cache, const YoloImageRecord *image)
 {
-    const YoloPinSummary *pins = &image->placing->pin_summary;
-
-    if (!image->pinned)
+    if (!image->pinned || !image->placing)
         return yolo_served_summarize(cache->served, image->resident);
+
+    const YoloPinSummary *pins = &image->placing->pin_summary;
     return (YoloServedSummary){
         .bound_files = MIN(pins->files, image->files),
         .bound_blocks = (uint32_t)(MIN(pins->file_bytes, image->bytes) / YOLO_BLOCK_SIZE),

@@ -155,8 +155,7 @@ yolo_pinning_explain(const YoloImageRecord *image)
 {
     static const char *const reasons[] = {
         [YOLO_PINS_UNREADABLE] = "some of its files cannot be read",
-        [YOLO_PINS_CHARGED] = "some of its pages count against a container's memory limit, and "
-                              "will be pinned once that container has gone",
+        [YOLO_PINS_CHARGED] = "some of its pages count against a running container's memory limit",
         [YOLO_PINS_NO_RIGHT_TO_LOCK] = "its pages cannot be locked; run yolofs as root",
         [YOLO_PINS_NO_DESCRIPTORS] = "too few descriptors are left for its names; raise ulimit -n",
         [YOLO_PINS_NO_MAPPINGS] = "too few mappings are left for its files; raise vm.max_map_count",
