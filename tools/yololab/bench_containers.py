@@ -24,7 +24,7 @@ from .process import LabError, Word, background, program, wait_until
 from .rounds import in_turn
 from .yolofs import Yolofs, kib_fields
 
-# docs/lab.md explains them. A kind that uses yolofs has a store of the same name.
+# docs/performance.md explains them. A kind that uses yolofs has a store of the same name.
 KINDS = ("plain", "floor", "native", "pulled", "vmtouch", "fuse", "learning")
 
 # The kinds that no limit applies to are taken in one round of so many.
