@@ -129,3 +129,11 @@ yolo_open_in_mount(int directory_fd, const char *path)
 {
     return open_restricted(directory_fd, path, RESOLVE_NO_XDEV);
 }
+
+bool
+yolo_is_missing_beneath(int directory_fd, const char *path)
+{
+    g_auto(YoloFd) fd = yolo_open_beneath(directory_fd, path);
+
+    return fd < 0 && (errno == ENOENT || errno == ENOTDIR);
+}

@@ -47,5 +47,8 @@ int yolo_reopen_unnoticed(int fd);
 /* An O_PATH descriptor of `path`, or of the directory for "", through no symbolic link. */
 int yolo_open_beneath(int directory_fd, const char *path);
 
+/* Whether the directory is known to have nothing at `path`. */
+bool yolo_is_missing_beneath(int directory_fd, const char *path);
+
 /* The same, and through no mountpoint. */
 int yolo_open_in_mount(int directory_fd, const char *path);

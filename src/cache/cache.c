@@ -154,12 +154,13 @@ find_places(YoloCache *cache, GPtrArray *images)
         YoloImageRecord *image = images->pdata[i];
 
         if (!image->placing || !yolo_images_is_current(cache, image)) {
-            yolo_images_unload(cache, image, YOLO_IMAGE_LOADING, "");
+            yolo_images_reload(cache, image);
             g_autoptr(YoloImage) reader G_GNUC_UNUSED = yolo_images_describe(cache, image, NULL);
         }
         if (image->placing) {
             image->placing->pinned_at = 0;
-            yolo_placing_review(cache, image);
+            if (yolo_placing_review(cache, image))
+                yolo_images_reload(cache, image);
         }
     }
     yolo_survey_run(cache->survey);
@@ -266,7 +267,7 @@ serve_snapshot(YoloCache *cache, const char *name, const YoloSnapshot *snapshot,
 
     if (!image)
         return false;
-    yolo_images_unload(cache, image, YOLO_IMAGE_LOADING, "");
+    yolo_images_reload(cache, image);
     if (!load_whole(cache, image, g_get_real_time(), error))
         return false;
 

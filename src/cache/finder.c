@@ -93,7 +93,8 @@ update(YoloFinder *finder)
         YoloImageRecord *image = images->pdata[i];
         YoloTargets *targets = yolo_placing_sought(image);
 
-        yolo_placing_prepare(finder->cache, image);
+        if (yolo_placing_prepare(finder->cache, image))
+            yolo_images_reload(finder->cache, image);
         for (uint32_t n = 0; targets && n < targets->count; n++) {
             YoloTarget *target = &targets->all[n];
 
@@ -139,7 +140,8 @@ place(YoloFinder *finder, const Seeker *seeker, const char *path)
     /* If it was renamed, its old row is free, and has its binding. */
     yolo_target_review(targets, seeker->target, finder->cache->source_fd);
     yolo_target_add_place(targets, seeker->target, finder->cache->source_fd, path);
-    yolo_placing_commit(finder->cache, seeker->image);
+    if (yolo_placing_commit(finder->cache, seeker->image))
+        yolo_images_reload(finder->cache, seeker->image);
 }
 
 /* Whether an image was recorded of this very name. Those of other files then leave it alone. */
@@ -304,7 +306,8 @@ place_by_order(YoloFinder *finder, char *const *layers)
             if (!yolo_target_is_at(&targets->all[n], layers[n]))
                 add_by_order(targets, &targets->all[n], finder->cache->source_fd, layers[n]);
         }
-        yolo_placing_commit(finder->cache, image);
+        if (yolo_placing_commit(finder->cache, image))
+            yolo_images_reload(finder->cache, image);
         any = true;
     }
     return any;

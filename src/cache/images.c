@@ -269,12 +269,10 @@ yolo_images_admit(YoloCache *cache, YoloImageRecord *image, YoloResident *reside
     yolo_placing_apply(cache, image);
 }
 
-bool
-yolo_source_lacks(const YoloCache *cache, const char *path)
+void
+yolo_images_reload(YoloCache *cache, YoloImageRecord *image)
 {
-    g_auto(YoloFd) fd = yolo_open_beneath(cache->source_fd, path);
-
-    return fd < 0 && (errno == ENOENT || errno == ENOTDIR);
+    yolo_images_unload(cache, image, YOLO_IMAGE_LOADING, "");
 }
 
 void

@@ -119,7 +119,5 @@ void yolo_images_settle(YoloCache *cache, YoloImageRecord *image);
 
 void yolo_images_unload(YoloCache *cache, YoloImageRecord *image, YoloImageState state,
                         const char *reason);
+void yolo_images_reload(YoloCache *cache, YoloImageRecord *image);
 void yolo_images_delete(YoloCache *cache, YoloImageRecord *image);
-
-/* Whether the source is known to have nothing at this path. */
-bool yolo_source_lacks(const YoloCache *cache, const char *path);

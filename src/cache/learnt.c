@@ -1,28 +1,9 @@
 #include "cache/learnt.h"
 
+#include "base/io.h"
 #include "base/lock.h"
 
 #include <gio/gio.h>
-
-char *
-yolo_cache_learnt_name(const YoloCache *cache, const char *path)
-{
-    g_autofree char *whole = g_build_filename(cache->state->source, path, NULL);
-    g_autofree char *hash = g_compute_checksum_for_string(G_CHECKSUM_SHA256, whole, -1);
-    g_autofree char *plain = g_strdup(path);
-
-    g_strcanon(plain, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "._", '-');
-    return g_strdup_printf(YOLO_LEARNT_PREFIX "%.40s-%.12s", plain, hash);
-}
-
-bool
-yolo_learnt_is_name(const YoloCache *cache, const char *name, const char *path)
-{
-    g_autofree char *proper =
-        g_str_has_prefix(name, YOLO_LEARNT_PREFIX) ? yolo_cache_learnt_name(cache, path) : NULL;
-
-    return g_strcmp0(proper, name) == 0;
-}
 
 static bool
 is_learnt(const YoloImageRecord *image)
@@ -71,7 +52,8 @@ yolo_learnt_collect(YoloCache *cache)
         if (is_learnt(image)) {
             const char *path = image->placing->targets->all->recorded;
 
-            if (yolo_source_lacks(cache, path) && collect(cache, image, "its file is gone"))
+            if (yolo_is_missing_beneath(cache->source_fd, path) &&
+                collect(cache, image, "its file is gone"))
                 continue;
             g_ptr_array_add(learnt, image);
         }

@@ -147,7 +147,11 @@ open_image(YoloCache *cache, YoloImageRecord *image, YoloRoom room, GError **err
 {
     g_autoptr(YoloImage) reader = yolo_images_describe(cache, image, error);
 
-    if (!reader || !yolo_placing_check(cache, image, error))
+    if (!reader)
+        return false;
+    if (yolo_placing_prepare(cache, image))
+        yolo_images_reload(cache, image);
+    if (!yolo_placing_check(cache, image, error))
         return false;
 
     /* Nothing is evicted unless that is sure to make enough room. */
@@ -216,7 +220,7 @@ yolo_loader_open(YoloCache *cache, YoloImageRecord *image, YoloRoom room, GError
         return true;
     if (image->resident)
         image->suspect |= yolo_frames_have_failed(image->resident->frames);
-    yolo_images_unload(cache, image, YOLO_IMAGE_LOADING, "");
+    yolo_images_reload(cache, image);
     return open_image(cache, image, room, &why) || refuse(cache, image, why, error);
 }
 

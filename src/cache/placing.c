@@ -1,6 +1,7 @@
 #include "cache/placing.h"
 
 #include "base/error.h"
+#include "base/io.h"
 #include "base/lock.h"
 #include "cache/learnt.h"
 
@@ -143,13 +144,14 @@ is_absent(const YoloCache *cache, const YoloTargets *targets)
         g_autofree char *file = g_build_filename(lead->recorded, clue->path, NULL);
 
         return !yolo_target_is_placed(lead) &&
-               (yolo_source_lacks(cache, targets->all->recorded) || yolo_source_lacks(cache, file));
+               (yolo_is_missing_beneath(cache->source_fd, targets->all->recorded) ||
+                yolo_is_missing_beneath(cache->source_fd, file));
     }
     if (targets->layer_count > 0)
-        return yolo_source_lacks(cache, targets->all->recorded);
+        return yolo_is_missing_beneath(cache->source_fd, targets->all->recorded);
     for (uint32_t i = 0; i < targets->count; i++) {
         if (yolo_target_is_placed(&targets->all[i]) ||
-            !yolo_source_lacks(cache, targets->all[i].recorded))
+            !yolo_is_missing_beneath(cache->source_fd, targets->all[i].recorded))
             return false;
     }
     return targets->count > 0 && !targets->has_more_files;
@@ -190,7 +192,8 @@ yolo_placing_apply(YoloCache *cache, YoloImageRecord *image)
     image->placing->pinned_at = 0;
 }
 
-static void
+/* Returns whether the image is to be reloaded. */
+static bool
 put_into_effect(YoloCache *cache, YoloImageRecord *image)
 {
     YoloTargets *targets = image->placing->targets;
@@ -200,22 +203,26 @@ put_into_effect(YoloCache *cache, YoloImageRecord *image)
     publish(cache, image->placing, is_absent(cache, targets));
     if (image->resident)
         yolo_placing_apply(cache, image);
-    else if (targets->gained && image->state == YOLO_IMAGE_RESTING && !image->placing->absent)
-        yolo_images_unload(cache, image, YOLO_IMAGE_LOADING, "");
+
+    bool reload = !image->resident && targets->gained && image->state == YOLO_IMAGE_RESTING &&
+                  !image->placing->absent;
     targets->changed = targets->gained = false;
+    return reload;
 }
 
-void
+bool
 yolo_placing_commit(YoloCache *cache, YoloImageRecord *image)
 {
     if (!image->placing->targets->changed)
-        return;
-    put_into_effect(cache, image);
+        return false;
+
+    bool reload = put_into_effect(cache, image);
     if (image->resident)
         yolo_placing_warm(cache, image);
+    return reload;
 }
 
-void
+bool
 yolo_placing_review(YoloCache *cache, YoloImageRecord *image)
 {
     YoloPlacing *placing = image->placing;
@@ -227,15 +234,13 @@ yolo_placing_review(YoloCache *cache, YoloImageRecord *image)
     placing->prepared = true;
     for (uint32_t i = 0; i < targets->count; i++)
         yolo_target_review(targets, &targets->all[i], cache->source_fd);
-    if (first || targets->changed)
-        put_into_effect(cache, image);
+    return (first || targets->changed) && put_into_effect(cache, image);
 }
 
-void
+bool
 yolo_placing_prepare(YoloCache *cache, YoloImageRecord *image)
 {
-    if (image->placing && !image->placing->prepared)
-        yolo_placing_review(cache, image);
+    return image->placing && !image->placing->prepared && yolo_placing_review(cache, image);
 }
 
 bool
@@ -243,7 +248,6 @@ yolo_placing_check(YoloCache *cache, YoloImageRecord *image, GError **error)
 {
     const YoloTargets *targets = image->placing->targets;
 
-    yolo_placing_prepare(cache, image);
     publish(cache, image->placing, is_absent(cache, targets));
     if (!image->placing->absent)
         return true;
@@ -268,7 +272,7 @@ yolo_placing_lost_a_layer(YoloCache *cache, const YoloImageRecord *image)
             const char *path = yolo_target_path(targets, &targets->all[i], row);
 
             known += path != NULL;
-            gone += path && yolo_source_lacks(cache, path);
+            gone += path && yolo_is_missing_beneath(cache->source_fd, path);
         }
         if (known > 0 && gone == known)
             return true;

@@ -20,19 +20,24 @@ YoloTargets *yolo_placing_sought(const YoloImageRecord *image);
 /* Stops seeking the files of images that have gone, so that those can pass through again. */
 void yolo_placing_weed_sought(YoloCache *cache);
 
-/* Reads the store's places and holds them against the source, if this worker has not yet. */
-void yolo_placing_prepare(YoloCache *cache, YoloImageRecord *image);
+/*
+ * The next three return true if the image was evicted for lack of a place and now has one. The
+ * caller then reloads it.
+ */
 
-/* Holds them against the source again. */
-void yolo_placing_review(YoloCache *cache, YoloImageRecord *image);
+/* Reads the places from the store and checks them against the source, once in each worker. */
+bool yolo_placing_prepare(YoloCache *cache, YoloImageRecord *image) G_GNUC_WARN_UNUSED_RESULT;
 
-/* To follow any change of the places. An image that rested for want of one is loaded. */
-void yolo_placing_commit(YoloCache *cache, YoloImageRecord *image);
+/* Checks the places against the source again. */
+bool yolo_placing_review(YoloCache *cache, YoloImageRecord *image) G_GNUC_WARN_UNUSED_RESULT;
+
+/* Call this after any change of the places. */
+bool yolo_placing_commit(YoloCache *cache, YoloImageRecord *image) G_GNUC_WARN_UNUSED_RESULT;
 
 /* Points the members of an image that has just been admitted at the places. */
 void yolo_placing_apply(YoloCache *cache, YoloImageRecord *image);
 
-/* Fails with G_IO_ERROR_NOT_MOUNTED if the source has nothing that the image could serve. */
+/* Fails with G_IO_ERROR_NOT_MOUNTED if the source has nothing for this prepared image. */
 bool yolo_placing_check(YoloCache *cache, YoloImageRecord *image, GError **error);
 
 /* Whether one of its layers is gone from everywhere that it was. */

@@ -169,7 +169,8 @@ open_next(Upkeep *upkeep, GPtrArray *images)
                 g_usleep(BIND_PAUSE_US);
             else if (!reader)
                 yolo_images_unload(upkeep->cache, image, YOLO_IMAGE_DAMAGED, error->message);
-            yolo_placing_prepare(upkeep->cache, image);
+            if (yolo_placing_prepare(upkeep->cache, image))
+                yolo_images_reload(upkeep->cache, image);
             return true;
         }
     }
@@ -237,8 +238,10 @@ place_adopted(YoloCache *cache)
     YOLO_LOCK_SCOPE(&cache->work);
     g_autoptr(GPtrArray) images = yolo_images_list(cache);
 
-    for (guint i = 0; i < images->len; i++)
-        yolo_placing_prepare(cache, images->pdata[i]);
+    for (guint i = 0; i < images->len; i++) {
+        if (yolo_placing_prepare(cache, images->pdata[i]))
+            yolo_images_reload(cache, images->pdata[i]);
+    }
 }
 
 static void
@@ -279,8 +282,8 @@ poll_image(YoloCache *cache, YoloImageRecord *image, bool layers_added, bool lay
     }
 
     bool lost = layers_lost && yolo_placing_lost_a_layer(cache, image);
-    if (layers_lost || resident->missed_a_file)
-        yolo_placing_review(cache, image);
+    if ((layers_lost || resident->missed_a_file) && yolo_placing_review(cache, image))
+        yolo_images_reload(cache, image);
     resident->missed_a_file = false;
     if (lost)
         yolo_images_unload(cache, image, YOLO_IMAGE_RESTING, "one of its layers was removed");

@@ -29,19 +29,6 @@ typedef struct {
     int64_t faults[YOLO_MAX_CRASHES]; /* when the last ones were, the latest first */
 } Keeper;
 
-sigset_t
-yolo_awaited_signals(void)
-{
-    sigset_t signals;
-
-    sigemptyset(&signals);
-    sigaddset(&signals, SIGTERM);
-    sigaddset(&signals, SIGINT);
-    sigaddset(&signals, SIGCHLD);
-    sigaddset(&signals, SIGUSR1);
-    return signals;
-}
-
 /* Sets this process's adjustment, and gives the former one if `former` is not NULL. */
 static void
 adjust_oom_score(const char *score, char *former, size_t size)

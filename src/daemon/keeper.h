@@ -9,8 +9,5 @@
 
 #include <signal.h>
 
-/* The signals that the keeper and the worker wait for, and block in every thread. */
-sigset_t yolo_awaited_signals(void);
-
 /* Returns an exit code once the mount has ended. */
 int yolo_keeper_run(YoloState *state);

@@ -7,6 +7,7 @@
 #include "daemon/log.h"
 #include "daemon/mount.h"
 #include "daemon/upgrade.h"
+#include "daemon/worker.h"
 
 #include <errno.h>
 #include <stdio.h>

@@ -14,7 +14,7 @@ unsigned yolo_native_starts_count(YoloNativeStarts *starts);
 
 typedef struct YoloNativeCapture YoloNativeCapture;
 
-/* Records the containers that start from now on. `paths` are as for yolo_recorder_start(). */
+/* Records the containers that start from now on. `paths` are as for yolo_fs_start_capture(). */
 YoloNativeCapture *yolo_native_capture_start(YoloNativeStarts *starts, char *const *paths);
 
 /* Frees the capture. Returns what it recorded, which may be nothing. */

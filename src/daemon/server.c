@@ -55,7 +55,7 @@ start_capture(Connection *connection, const YoloRequest *request, Reply *reply, 
 
     connection->name = g_strdup(name);
     connection->append = request->on;
-    connection->recorder = yolo_recorder_start(worker->fs, (const char *const *)request->paths);
+    connection->recorder = yolo_fs_start_capture(worker->fs, (const char *const *)request->paths);
     if (worker->native)
         connection->native = yolo_native_capture_start(worker->native, request->paths);
     g_variant_dict_insert(&reply->fields, "exact", "b",

@@ -45,10 +45,17 @@ catch_fatal_signals(YoloState *state)
         sigaction(fatal[i], &action, NULL);
 }
 
-bool
-yolo_worker_is_protected(const YoloWorker *worker)
+sigset_t
+yolo_awaited_signals(void)
 {
-    return getppid() == worker->state->keeper_pid;
+    sigset_t signals;
+
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGTERM);
+    sigaddset(&signals, SIGINT);
+    sigaddset(&signals, SIGCHLD);
+    sigaddset(&signals, SIGUSR1);
+    return signals;
 }
 
 static void *

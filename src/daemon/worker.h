@@ -5,6 +5,9 @@
 #include "daemon/state.h"
 #include "fs/fs.h"
 
+#include <signal.h>
+#include <unistd.h>
+
 #include <pthread.h>
 
 typedef struct YoloLearning YoloLearning;
@@ -27,4 +30,11 @@ typedef struct {
 int yolo_worker_run(YoloState *state);
 
 /* Whether the keeper is alive to replace this worker. */
-bool yolo_worker_is_protected(const YoloWorker *worker);
+static inline bool
+yolo_worker_is_protected(const YoloWorker *worker)
+{
+    return getppid() == worker->state->keeper_pid;
+}
+
+/* The signals that the keeper and the worker wait for, and block in every thread. */
+sigset_t yolo_awaited_signals(void);

@@ -1,6 +1,7 @@
 add_library(yolo-fs STATIC
     append.c
     atime.c
+    attributes.c
     boots.c
     buffers.c
     caller.c

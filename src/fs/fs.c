@@ -31,6 +31,25 @@ yolo_fs_create(YoloFsState *state, GError **error)
            yolo_locks_create(state, error) && yolo_slots_create(state, error);
 }
 
+static bool
+attach_handles(YoloFs *fs, GError **error)
+{
+    uint32_t cursor = 0;
+
+    fs->handles = yolo_table_attach(&fs->state->handles, fs->descriptors, error);
+    if (!fs->handles)
+        return false;
+    for (YoloHandle *handle; (handle = yolo_table_next(fs->handles, &cursor));) {
+        if (yolo_handle_take_over(fs, handle)) {
+            yolo_passthrough_keep(fs, handle);
+        } else {
+            yolo_passthrough_discard(fs, handle);
+            yolo_table_release(fs->handles, handle);
+        }
+    }
+    return true;
+}
+
 YoloFs *
 yolo_fs_attach(YoloFsState *state, YoloServed *served, YoloLayers *layers, YoloDescriptors *kept,
                GError **error)
@@ -49,7 +68,7 @@ yolo_fs_attach(YoloFsState *state, YoloServed *served, YoloLayers *layers, YoloD
     yolo_descriptors_keep(kept, state->device_fd);
     if (!(fs->slots = yolo_slots_attach(state, kept, error)) ||
         !(fs->nodes = yolo_nodes_attach(state, layers, kept, error)) ||
-        !yolo_handles_attach(fs, kept, error) || !(fs->locks = yolo_locks_attach(fs, error)) ||
+        !attach_handles(fs, error) || !(fs->locks = yolo_locks_attach(fs, error)) ||
         !yolo_session_open(fs, error))
         return NULL;
     yolo_node_get(fs->nodes, FUSE_ROOT_ID, &root);
@@ -114,4 +133,28 @@ yolo_fs_status(YoloFs *fs)
 
     yolo_dispatch_status(fs->dispatch, &status);
     return status;
+}
+
+typedef struct {
+    YoloFs *fs;
+    YoloRecorder *recorder;
+} Capture;
+
+/* A read of a cached page would never reach the recorder. */
+static void
+drop_captured_pages(YoloNode *node, void *context)
+{
+    const Capture *capture = context;
+
+    if (node->type == S_IFREG && yolo_recorder_covers(capture->recorder, node))
+        yolo_pages_drop(capture->fs, node);
+}
+
+YoloRecorder *
+yolo_fs_start_capture(YoloFs *fs, const char *const *paths)
+{
+    Capture capture = {fs, yolo_recorder_start(fs, paths)};
+
+    yolo_nodes_visit(fs->nodes, drop_captured_pages, &capture);
+    return capture.recorder;
 }

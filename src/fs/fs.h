@@ -5,6 +5,7 @@
 #include "fs/state.h"
 
 typedef struct YoloFs YoloFs;
+typedef struct YoloRecorder YoloRecorder;
 
 /* Makes the tables. The caller fills in the fields before the nonce once it has mounted. */
 bool yolo_fs_create(YoloFsState *state, GError **error);
@@ -62,3 +63,6 @@ typedef struct {
 } YoloFsStatus;
 
 YoloFsStatus yolo_fs_status(YoloFs *fs);
+
+/* Records the files at or beneath `paths`, relative to the source, or all if there are none. */
+YoloRecorder *yolo_fs_start_capture(YoloFs *fs, const char *const *paths);

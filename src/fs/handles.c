@@ -2,44 +2,29 @@
 
 #include "base/io.h"
 #include "fs/atime.h"
-#include "fs/operations.h"
-#include "fs/pages.h"
-#include "fs/passthrough.h"
 #include "fs/slots.h"
-#include "fs/watch.h"
 
 #include <errno.h>
 #include <unistd.h>
 
 bool
-yolo_handles_attach(YoloFs *fs, YoloDescriptors *kept, GError **error)
+yolo_handle_take_over(YoloFs *fs, YoloHandle *handle)
 {
-    uint32_t cursor = 0;
+    YoloNodeRef ref = {0};
 
-    fs->handles = yolo_table_attach(&fs->state->handles, kept, error);
-    if (!fs->handles)
+    /* If the open was never answered, its replay makes another handle. */
+    if (yolo_slots_is_pending(fs->slots, handle->request) ||
+        yolo_node_hold(fs->nodes, handle->node_id, &ref) < 0)
         return false;
-    for (YoloHandle *handle; (handle = yolo_table_next(fs->handles, &cursor));) {
-        YoloNodeRef ref = {0};
-
-        /* If the open was never answered, its replay makes another handle. */
-        if (yolo_slots_is_pending(fs->slots, handle->request) ||
-            yolo_node_hold(fs->nodes, handle->node_id, &ref) < 0) {
-            yolo_passthrough_discard(fs, handle);
-            yolo_table_release(fs->handles, handle);
-            continue;
-        }
-        handle->node = ref.node;
-        handle->pages = (YoloHandlePages){0};
-        handle->watch = NULL;
-        handle->visitors = 0;
-        yolo_descriptors_charge(kept, handle->reserved);
-        yolo_passthrough_keep(fs, handle);
-        for (int kind = 0; kind < YOLO_FD_KINDS; kind++)
-            yolo_descriptors_keep(kept, handle->fds[kind]);
-        ref.node->pages.handles++;
-        ref.node->pages.writers += yolo_handle_is_writable(handle);
-    }
+    handle->node = ref.node;
+    handle->pages = (YoloHandlePages){0};
+    handle->watch = NULL;
+    handle->visitors = 0;
+    yolo_descriptors_charge(fs->descriptors, handle->reserved);
+    for (int kind = 0; kind < YOLO_FD_KINDS; kind++)
+        yolo_descriptors_keep(fs->descriptors, handle->fds[kind]);
+    ref.node->pages.handles++;
+    ref.node->pages.writers += yolo_handle_is_writable(handle);
     return true;
 }
 
@@ -80,7 +65,6 @@ yolo_handle_new(YoloFs *fs, YoloNodeRef *ref, int flags, YoloReservation *reserv
     reservation->count = 0;
     handle->node = g_steal_pointer(&ref->node);
     yolo_table_commit(fs->handles, handle);
-    yolo_pages_add_handle(fs, handle);
     return handle;
 }
 
@@ -91,8 +75,6 @@ yolo_handle_close(YoloFs *fs, YoloHandle *handle)
     g_auto(YoloReservation) reservation = {fs, handle->reserved};
     int fds[YOLO_FD_KINDS];
 
-    yolo_watch_end(fs, handle);
-    yolo_pages_remove_handle(fs, handle);
     pthread_mutex_lock(&fs->closing);
     while (handle->visitors > 0)
         pthread_cond_wait(&fs->visited, &fs->closing);

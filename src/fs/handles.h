@@ -6,8 +6,8 @@
 
 #include "fs/nodes.h"
 
-/* Needs the nodes and the slots. */
-bool yolo_handles_attach(YoloFs *fs, YoloDescriptors *kept, GError **error);
+/* Prepares a handle of the previous worker's for use. Returns false if it has to be discarded. */
+bool yolo_handle_take_over(YoloFs *fs, YoloHandle *handle);
 
 /* All the descriptors that a handle can come to need, so that only an open can be refused one. */
 typedef struct {

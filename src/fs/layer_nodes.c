@@ -1,21 +1,13 @@
 #include "fs/layer_nodes.h"
 
 #include "base/io.h"
-#include "fs/operations.h"
+#include "fs/attributes.h"
 #include "fs/pages.h"
 #include "fs/recorder.h"
 
 #include <inttypes.h>
 #include <string.h>
 #include <unistd.h>
-
-#define A_YEAR (365.0 * 24 * 60 * 60)
-
-double
-yolo_node_timeout(const YoloNode *node)
-{
-    return node && node->layer ? A_YEAR : 0;
-}
 
 char *
 yolo_fs_gate(YoloFs *fs)
@@ -72,7 +64,7 @@ yolo_layer_reply_missing(fuse_req_t req, uint64_t parent_id)
     if (parent_id == FUSE_ROOT_ID)
         fuse_reply_err(req, ENOENT);
     else
-        fuse_reply_entry(req, &(struct fuse_entry_param){.entry_timeout = A_YEAR});
+        fuse_reply_entry(req, &(struct fuse_entry_param){.entry_timeout = YOLO_LAYER_TIMEOUT});
 }
 
 static void

@@ -10,9 +10,6 @@
 
 #include "fs/nodes.h"
 
-/* For how long the kernel may cache what it is told of this node. */
-double yolo_node_timeout(const YoloNode *node);
-
 /* The node's metadata, if it is in a layer and that is in RAM. Follow it with the next call. */
 YoloEntry *yolo_layer_entry(YoloFs *fs, uint64_t id);
 

@@ -4,7 +4,6 @@
 #include "base/lock.h"
 #include "base/proc.h"
 #include "fs/handles.h"
-#include "fs/operations.h"
 
 #include <string.h>
 #include <sys/file.h>

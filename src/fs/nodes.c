@@ -1,7 +1,6 @@
 #include "fs/nodes_private.h"
 
 #include "base/error.h"
-#include "fs/pages.h"
 
 #include <string.h>
 #include <unistd.h>
@@ -219,6 +218,18 @@ add_root(YoloNodes *nodes, const YoloFsState *state, GError **error)
            yolo_fail(error, "the table of nodes is damaged");
 }
 
+/* Keeps what the previous worker knew for certain. The handles are then counted again. */
+static void
+take_over_pages(YoloNodePages *pages)
+{
+    pages->refusals_lost |= pages->refused;
+    pages->valid = pages->valid && !pages->busy && !pages->dropping && !pages->refusals_lost;
+    pages->refused = pages->revalidating = false;
+    pages->version = pages->dropping = pages->pushed = 0;
+    pages->handles = pages->writers = 0;
+    pages->healing = pages->busy = pages->pushing = false;
+}
+
 static void
 take_over(YoloNodes *nodes, YoloDescriptors *kept)
 {
@@ -228,7 +239,7 @@ take_over(YoloNodes *nodes, YoloDescriptors *kept)
     for (YoloNode *node; (node = yolo_table_next(nodes->table, &cursor));) {
         memset((char *)node + own, 0, sizeof *node - own);
         node->inherited = true;
-        yolo_pages_take_over(&node->pages);
+        take_over_pages(&node->pages);
         if (!node->superseded)
             g_hash_table_add(nodes->by_key, node);
         if (node->fd >= 0)

@@ -3,6 +3,7 @@
 
 #include "base/io.h"
 #include "fs/atime.h"
+#include "fs/attributes.h"
 #include "fs/caller.h"
 #include "fs/handles.h"
 #include "fs/layer_nodes.h"
@@ -12,69 +13,7 @@
 #include "fs/syncfs.h"
 
 #include <sys/statvfs.h>
-#include <sys/sysmacros.h>
 #include <unistd.h>
-
-/*
- * The mount has one device number, so the inodes of a filesystem mounted inside the source would
- * pass for hard links of the source's own. Its device goes into their top bits.
- */
-static uint64_t
-tag_with_device(const YoloFs *fs, uint64_t device, uint64_t inode)
-{
-    if (device == fs->source_device)
-        return inode;
-    return inode ^ ((uint64_t)(major(device) + 1) << 52 | (uint64_t)minor(device) << 40);
-}
-
-uint64_t
-yolo_inode_number(YoloFs *fs, const YoloNode *node, uint64_t inode)
-{
-    /*
-     * An overlay with xino sets the top bit of a layer's numbers, and doubles of that size are
-     * 2,048 apart. Node.js keeps inode numbers as doubles, and would take neighbours for hard
-     * links.
-     */
-    bool spaced = node->layer && !(node->alias & YOLO_ALIAS_SMALL_NUMBERS);
-
-    return tag_with_device(fs, node->device, spaced ? inode << 11 : inode);
-}
-
-static struct timespec
-timespec_of(struct statx_timestamp time)
-{
-    return (struct timespec){time.tv_sec, time.tv_nsec};
-}
-
-struct stat
-yolo_attributes(YoloFs *fs, const struct statx *status)
-{
-    YoloFingerprint seen = yolo_fingerprint_of(status);
-
-    yolo_served_check(fs->served, &seen);
-    return yolo_known_attributes(fs, status);
-}
-
-struct stat
-yolo_known_attributes(YoloFs *fs, const struct statx *status)
-{
-    YoloFingerprint seen = yolo_fingerprint_of(status);
-
-    return (struct stat){
-        .st_ino = tag_with_device(fs, seen.device, seen.inode),
-        .st_mode = status->stx_mode,
-        .st_nlink = status->stx_nlink,
-        .st_uid = status->stx_uid,
-        .st_gid = status->stx_gid,
-        .st_rdev = makedev(status->stx_rdev_major, status->stx_rdev_minor),
-        .st_size = (off_t)status->stx_size,
-        .st_blksize = status->stx_blksize,
-        .st_blocks = (blkcnt_t)status->stx_blocks,
-        .st_atim = timespec_of(status->stx_atime),
-        .st_mtim = timespec_of(status->stx_mtime),
-        .st_ctim = timespec_of(status->stx_ctime),
-    };
-}
 
 /* The kernel asks with STATX when it wants the birth time. */
 static void

@@ -8,8 +8,10 @@
 #include "fs/operations.h"
 
 #include "base/proc.h"
+#include "fs/attributes.h"
 #include "fs/handles.h"
 #include "fs/layer_nodes.h"
+#include "fs/pages.h"
 #include "fs/slots.h"
 #include "fs/syncfs.h"
 
@@ -36,6 +38,7 @@ open_directory(YoloFs *fs, uint64_t id, struct fuse_file_info *info)
         yolo_handle_new(fs, &ref, O_RDONLY | (info->flags & O_NOATIME), &reservation);
     if (!handle)
         return -EMFILE;
+    yolo_pages_add_handle(fs, handle);
     info->fh = yolo_table_id(fs->handles, handle);
     handle->numbered = yolo_proc_is_32_bit((pid_t)yolo_slot_current()->header.pid);
     info->keep_cache = handle->node->layer != 0;
@@ -43,8 +46,10 @@ open_directory(YoloFs *fs, uint64_t id, struct fuse_file_info *info)
     result = listed ? 0 : yolo_handle_reader(fs, handle);
     if (result >= 0)
         result = yolo_syncfs_at_open(fs, handle, info->flags);
-    if (result < 0)
+    if (result < 0) {
+        yolo_pages_remove_handle(fs, handle);
         yolo_handle_close(fs, handle);
+    }
     return result;
 }
 

@@ -3,7 +3,6 @@
 
 #include "fs/caller.h"
 #include "fs/handles.h"
-#include "fs/session.h"
 
 #include <linux/fs.h>
 #include <string.h>
@@ -49,7 +48,7 @@ op_ioctl(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED, unsigned command, void *ad
     bool setting = command == FS_IOC_SETFLAGS || command == FS_IOC_FSSETXATTR;
     Argument argument = {.extended = {0}};
 
-    if (!(getting || setting) || yolo_session_version(fs) < CHECKS_FLAGS ||
+    if (!(getting || setting) || fs->protocol_minor < CHECKS_FLAGS ||
         MAX(input_size, output_size) > sizeof argument) {
         fuse_reply_err(req, ENOTTY);
         return;

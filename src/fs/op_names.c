@@ -6,43 +6,13 @@
 #include "fs/operations.h"
 
 #include "base/io.h"
+#include "fs/attributes.h"
 #include "fs/caller.h"
 #include "fs/layer_nodes.h"
 #include "fs/slots.h"
 
 #include <stdio.h>
 #include <unistd.h>
-
-void
-yolo_finish_entry(YoloFs *fs, struct fuse_entry_param *entry)
-{
-    const YoloNode *node = yolo_node_peek(fs->nodes, entry->ino);
-
-    entry->attr.st_ino = yolo_inode_number(fs, node, node->inode);
-    entry->entry_timeout = entry->attr_timeout = yolo_node_timeout(node);
-
-    /* A node knows one of its names, and the kernel could not be told to forget the others. */
-    if (node->type != S_IFDIR && entry->attr.st_nlink > 1)
-        entry->entry_timeout = 0;
-
-    /* File handles and overlays keep node ids, and would take another mount's for this one's. */
-    if (entry->ino != FUSE_ROOT_ID)
-        entry->generation = (uint32_t)fs->state->nonce;
-}
-
-int
-yolo_look_up_entry(YoloFs *fs, const YoloNodeRef *parent, const char *name,
-                   struct fuse_entry_param *entry)
-{
-    struct statx status;
-    int result = yolo_nodes_look_up(parent, name, &entry->ino, &status);
-
-    if (result < 0)
-        return result;
-    entry->attr = yolo_attributes(fs, &status);
-    yolo_finish_entry(fs, entry);
-    return 0;
-}
 
 /* Replies with the entry of `name`, unless `result` is an error. */
 static void

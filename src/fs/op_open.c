@@ -2,16 +2,18 @@
 #include "fs/operations.h"
 
 #include "base/io.h"
+#include "fs/attributes.h"
 #include "fs/caller.h"
 #include "fs/handles.h"
 #include "fs/layer_nodes.h"
 #include "fs/locks.h"
 #include "fs/open_route.h"
+#include "fs/pages.h"
 #include "fs/passthrough.h"
 #include "fs/postponed.h"
-#include "fs/session.h"
 #include "fs/slots.h"
 #include "fs/syncfs.h"
+#include "fs/watch.h"
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -83,8 +85,12 @@ examine(YoloFs *fs, uint64_t id, const YoloEntry *entry, YoloNodeRef *ref, struc
 static void
 close_handle(fuse_req_t req, YoloHandle *handle)
 {
+    YoloFs *fs = yolo_fs_of(req);
+
     yolo_passthrough_close(req, handle);
-    yolo_handle_close(yolo_fs_of(req), handle);
+    yolo_watch_end(fs, handle);
+    yolo_pages_remove_handle(fs, handle);
+    yolo_handle_close(fs, handle);
 }
 
 /* `*creator` is the descriptor that has just created the file, or -1. */
@@ -104,6 +110,7 @@ open_node(fuse_req_t req, uint64_t id, int *creator, YoloReservation *reservatio
     YoloHandle *handle = yolo_handle_new(fs, &ref, info->flags, reservation);
     if (!handle)
         return -EMFILE;
+    yolo_pages_add_handle(fs, handle);
     if (status.stx_mask & STATX_DIOALIGN)
         handle->direct_alignment = status.stx_dio_offset_align;
     if (*creator >= 0)
@@ -124,7 +131,7 @@ open_node(fuse_req_t req, uint64_t id, int *creator, YoloReservation *reservatio
      */
     handle->uncached = !handle->backing && yolo_handle_is_writable(handle) &&
                        info->flags & O_APPEND &&
-                       ((info->flags & O_ACCMODE) == O_WRONLY || yolo_session_maps_direct_io(fs));
+                       ((info->flags & O_ACCMODE) == O_WRONLY || fs->maps_direct_io);
     info->direct_io |= handle->uncached;
 
     /* Any close frees a process's locks. An overlay keeps those on its layers' files to itself. */

@@ -159,17 +159,6 @@ heal(void *item, void *context)
     end_busy(fs->pages, ref.node);
 }
 
-void
-yolo_pages_take_over(YoloNodePages *pages)
-{
-    pages->refusals_lost |= pages->refused;
-    pages->valid = pages->valid && !pages->busy && !pages->dropping && !pages->refusals_lost;
-    pages->refused = pages->revalidating = false;
-    pages->version = pages->dropping = pages->pushed = 0;
-    pages->handles = pages->writers = 0;
-    pages->healing = pages->busy = pages->pushing = false;
-}
-
 YoloPages *
 yolo_pages_new(YoloFs *fs)
 {

@@ -14,9 +14,6 @@
 
 YoloPages *yolo_pages_new(YoloFs *fs);
 
-/* Keeps what a predecessor knew for certain. Its handles are then counted anew. */
-void yolo_pages_take_over(YoloNodePages *pages);
-
 /* A writable handle counts as a writer, whether or not it writes. */
 void yolo_pages_add_handle(YoloFs *fs, const YoloHandle *handle);
 void yolo_pages_remove_handle(YoloFs *fs, YoloHandle *handle);

@@ -3,6 +3,7 @@
 
 #include "fs/fs.h"
 
+#include <errno.h>
 #include <fuse_lowlevel.h>
 #include <pthread.h>
 
@@ -22,7 +23,9 @@ typedef struct YoloDispatch YoloDispatch;
 struct YoloFs {
     YoloFsState *state;
     struct fuse_session *session;
-    bool privileged; /* root, which acts for each caller */
+    unsigned protocol_minor; /* the kernel's version of FUSE */
+    bool maps_direct_io;     /* a file that is opened with direct_io can have shared mappings */
+    bool privileged;         /* root, which acts for each caller */
     uint64_t source_device;
     YoloDescriptors *descriptors;
     YoloServed *served;
@@ -48,6 +51,13 @@ struct YoloFs {
 
 /* The longest read or write that the kernel is allowed to send. */
 #define YOLO_MAX_TRANSFER (1u << 20)
+
+/* A system call's result, with a failure as -errno. */
+static inline int
+yolo_result(int result)
+{
+    return result < 0 ? -errno : result;
+}
 
 static inline YoloFs *
 yolo_fs_of(fuse_req_t req)

@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "base/io.h"
 #include "base/lock.h"
-#include "fs/pages.h"
+#include "fs/nodes.h"
 
 #include <string.h>
 #include <sys/sysmacros.h>
@@ -110,6 +110,14 @@ recorded_path(const YoloRecorder *recorder, const YoloNode *node)
 }
 
 bool
+yolo_recorder_covers(YoloRecorder *recorder, const YoloNode *node)
+{
+    g_autofree char *path = recorded_path(recorder, node);
+
+    return path != NULL;
+}
+
+bool
 yolo_recorders_cover(YoloFs *fs, const YoloNode *node)
 {
     if (fs->recorders->count == 0)
@@ -117,9 +125,7 @@ yolo_recorders_cover(YoloFs *fs, const YoloNode *node)
 
     YOLO_LOCK_SCOPE(&fs->recorders->lock);
     for (guint i = 0; i < fs->recorders->list->len; i++) {
-        g_autofree char *path = recorded_path(fs->recorders->list->pdata[i], node);
-
-        if (path)
+        if (yolo_recorder_covers(fs->recorders->list->pdata[i], node))
             return true;
     }
     return false;
@@ -210,15 +216,13 @@ yolo_recorders_note_start(YoloFs *fs, const char *const *layers)
     return alias;
 }
 
-/* What the kernel has cached never reaches the daemon: pages are dropped, and names are assumed. */
+/* The lookup of a cached name never reaches the daemon, so every such name counts as used. */
 static void
-uncover(YoloNode *node, void *context)
+add_cached_name(YoloNode *node, void *context)
 {
     YoloRecorder *recorder = context;
     g_autofree char *path = recorded_path(recorder, node);
 
-    if (path && node->type == S_IFREG)
-        yolo_pages_drop(recorder->fs, node);
     if (path && node->layer) {
         YOLO_LOCK_SCOPE(&recorder->fs->recorders->lock);
 
@@ -259,7 +263,7 @@ yolo_recorder_start(YoloFs *fs, const char *const *paths)
     YoloRecorder *recorder = recorder_new(fs, paths);
 
     enlist(recorder);
-    yolo_nodes_visit(fs->nodes, uncover, recorder);
+    yolo_nodes_visit(fs->nodes, add_cached_name, recorder);
     return recorder;
 }
 

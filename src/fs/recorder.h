@@ -7,11 +7,6 @@
 
 #include "fs/fs.h"
 
-typedef struct YoloRecorder YoloRecorder;
-
-/* Records the files at or beneath `paths`, relative to the source, or all if there are none. */
-YoloRecorder *yolo_recorder_start(YoloFs *fs, const char *const *paths);
-
 /* Records one container's start on these layers, for learning, and changes nothing for others. */
 YoloRecorder *yolo_recorder_start_for_layers(YoloFs *fs, const char *const *layers);
 uint32_t yolo_recorder_alias(const YoloRecorder *recorder);
@@ -36,7 +31,9 @@ typedef struct YoloRecorders YoloRecorders;
 
 /* Restores the readahead if a predecessor died in a capture. */
 YoloRecorders *yolo_recorders_new(YoloFsState *state);
+YoloRecorder *yolo_recorder_start(YoloFs *fs, const char *const *paths);
 unsigned yolo_recorders_count(YoloFs *fs);
+bool yolo_recorder_covers(YoloRecorder *recorder, const YoloNode *node);
 bool yolo_recorders_cover(YoloFs *fs, const YoloNode *node);
 void yolo_recorders_note_read(YoloFs *fs, const YoloNode *node, uint64_t offset, uint64_t length);
 void yolo_recorders_note_name(YoloFs *fs, const YoloNode *directory, const char *path);

@@ -123,6 +123,8 @@ yolo_session_initialise(YoloFs *fs, GError **error)
     if (state->init.header.len == 0 &&
         TEMP_FAILURE_RETRY(read(state->device_fd, state->init.bytes, sizeof state->init)) < 0)
         return yolo_fail_errno(error, "cannot read /dev/fuse");
+    fs->protocol_minor = offer_of(fs)->minor;
+    fs->maps_direct_io = offered_flags2(fs) & MAPS_DIRECT_IO;
     if (yolo_slots_is_pending(fs->slots, state->init.header.unique) && !answer_init(fs, error))
         return false;
 
@@ -130,16 +132,4 @@ yolo_session_initialise(YoloFs *fs, GError **error)
     feed_init(fs, fs->session);
     return !fuse_session_exited(fs->session) ||
            yolo_fail(error, "the kernel's FUSE lacks a feature that yolofs needs");
-}
-
-unsigned
-yolo_session_version(const YoloFs *fs)
-{
-    return offer_of(fs)->minor;
-}
-
-bool
-yolo_session_maps_direct_io(const YoloFs *fs)
-{
-    return offered_flags2(fs) & MAPS_DIRECT_IO;
 }

@@ -4,7 +4,6 @@
 #include "base/proc.h"
 #include "fs/caller.h"
 #include "fs/handles.h"
-#include "fs/operations.h"
 #include "fs/pages.h"
 #include "fs/slots.h"
 
