@@ -80,7 +80,7 @@ clip(GArray *spans, uint64_t size)
 }
 
 YoloMap *
-yolo_map_new(GPtrArray *members, uint64_t size, uint64_t version, uint64_t serial)
+yolo_map_new(GPtrArray *members, const YoloFingerprint *file, uint64_t version, uint64_t serial)
 {
     YoloMap *map = g_new(YoloMap, 1);
 
@@ -88,7 +88,8 @@ yolo_map_new(GPtrArray *members, uint64_t size, uint64_t version, uint64_t seria
         .references = 1,
         .version = version,
         .serial = serial,
-        .size = size,
+        .size = file->size,
+        .fingerprint = *file,
         .spans = g_array_new(FALSE, FALSE, sizeof(YoloSpan)),
         .residents = g_ptr_array_new_with_free_func((GDestroyNotify)yolo_resident_unref),
     };
@@ -100,7 +101,7 @@ yolo_map_new(GPtrArray *members, uint64_t size, uint64_t version, uint64_t seria
     }
     if (members->len > 1)
         g_array_sort(map->spans, compare_spans);
-    clip(map->spans, size);
+    clip(map->spans, map->size);
     return map;
 }
 

@@ -21,12 +21,14 @@ typedef struct {
     uint64_t version; /* shared by all maps of a file for as long as its contents stay the same */
     uint64_t serial;  /* of this map alone */
     uint64_t size;    /* of the file */
-    GArray *spans;    /* the hits: sorted, disjoint, and within the size */
+    YoloFingerprint fingerprint; /* of the file, when the map was made */
+    GArray *spans;               /* the hits: sorted, disjoint, and within the size */
     GPtrArray *residents;
 } YoloMap;
 
-/* Joins the equal blocks of `members`, which are bound to one file of this size. */
-YoloMap *yolo_map_new(GPtrArray *members, uint64_t size, uint64_t version, uint64_t serial);
+/* Joins the equal blocks of `members`, which are bound to this file. */
+YoloMap *yolo_map_new(GPtrArray *members, const YoloFingerprint *file, uint64_t version,
+                      uint64_t serial);
 YoloMap *yolo_map_ref(YoloMap *map);
 void yolo_map_unref(YoloMap *map);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(YoloMap, yolo_map_unref)

@@ -78,8 +78,7 @@ rebuild_map(YoloServedFile *file)
     }
     g_clear_pointer(&file->map, yolo_map_unref);
     if (serving->len > 0)
-        file->map =
-            yolo_map_new(serving, file->fingerprint.size, file->version, ++file->owner->serial);
+        file->map = yolo_map_new(serving, &file->fingerprint, file->version, ++file->owner->serial);
 }
 
 static void

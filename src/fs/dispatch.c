@@ -120,25 +120,10 @@ run_parked(void *item, void *context)
     end(dispatch, false);
 }
 
-static YoloNeed
-need_of(YoloDispatch *dispatch, const YoloSlot *slot)
-{
-    if (slot->header.opcode != FUSE_READ)
-        return YOLO_NEEDS_SOURCE;
-
-    const struct fuse_read_in *read = yolo_slot_arguments(slot);
-    YoloNeed need = yolo_read_need(dispatch->fs, read);
-    YoloHandle *handle = yolo_table_get(dispatch->fs->handles, read->fh);
-
-    if (need != YOLO_NEEDS_SOURCE && handle && !handle->has_hit)
-        handle->has_hit = true;
-    return need;
-}
-
 static YoloLane *
-lane_for(YoloDispatch *dispatch, const YoloSlot *slot)
+lane_for(YoloDispatch *dispatch, const YoloSlot *slot, YoloNeed need)
 {
-    if (need_of(dispatch, slot) != YOLO_NEEDS_SOURCE)
+    if (need == YOLO_NEEDS_STORE)
         return dispatch->store;
     switch (slot->header.opcode) {
     case FUSE_READ:
@@ -169,28 +154,31 @@ is_idle_flush(YoloFs *fs, const YoloSlot *slot)
            !yolo_locks_may_hold(fs, handle->node, flush->lock_owner);
 }
 
-/* Answers a request that cannot have to wait. */
-static bool
-answer_at_once(YoloDispatch *dispatch, YoloSlot *slot)
+/* Returns what the request needs. One that needs only RAM has been answered by then. */
+static YoloNeed
+try_at_once(YoloFs *fs, YoloSlot *slot)
 {
-    YoloFs *fs = dispatch->fs;
-
     if (yolo_layer_refuses(fs, &slot->header))
         yolo_slot_fail(fs->slots, slot, EROFS);
     else if (is_idle_flush(fs, slot))
         yolo_slot_fail(fs->slots, slot, 0);
-    else if (need_of(dispatch, slot) == YOLO_NEEDS_RAM)
-        yolo_slot_process(slot, fs->session);
     else
-        return false;
-    return true;
+        return slot->header.opcode == FUSE_READ ? yolo_read_try_from_ram(fs, slot)
+                                                : YOLO_NEEDS_SOURCE;
+    return YOLO_NEEDS_RAM;
+}
+
+static void
+enqueue(YoloFs *fs, YoloSlot *slot, YoloNeed need)
+{
+    fs->dispatch->accepted++;
+    yolo_lane_push(lane_for(fs->dispatch, slot, need), slot);
 }
 
 static void
 resume(YoloFs *fs, YoloSlot *slot)
 {
-    fs->dispatch->accepted++;
-    yolo_lane_push(lane_for(fs->dispatch, slot), slot);
+    enqueue(fs, slot, YOLO_NEEDS_SOURCE);
 }
 
 /* For the slot of a receiver, which needs it for the next request. */
@@ -215,7 +203,9 @@ route(YoloDispatch *dispatch, YoloSlot *slot)
 
     if (is_interrupt)
         postpone(fs, slot);
-    if (is_interrupt || answer_at_once(dispatch, slot)) {
+
+    YoloNeed need = is_interrupt ? YOLO_NEEDS_RAM : try_at_once(fs, slot);
+    if (need == YOLO_NEEDS_RAM) {
         yolo_slot_empty(slot);
         return;
     }
@@ -226,7 +216,7 @@ route(YoloDispatch *dispatch, YoloSlot *slot)
         YoloSlot *parked = yolo_slot_park(fs->slots, slot);
 
         if (parked) {
-            yolo_lane_push(lane_for(dispatch, parked), parked);
+            yolo_lane_push(lane_for(dispatch, parked, need), parked);
             return;
         }
         begin(dispatch);
@@ -291,10 +281,13 @@ replay(YoloDispatch *dispatch, YoloSlot *slot)
                   slot->header.opcode, slot->crashes);
         fail(fs, slot, EIO);
         yolo_slot_free(fs->slots, slot);
-    } else if (answer_at_once(dispatch, slot)) {
-        yolo_slot_free(fs->slots, slot);
     } else {
-        resume(fs, slot);
+        YoloNeed need = try_at_once(fs, slot);
+
+        if (need == YOLO_NEEDS_RAM)
+            yolo_slot_free(fs->slots, slot);
+        else
+            enqueue(fs, slot, need);
     }
 }
 

@@ -28,6 +28,9 @@ typedef struct {
     void *buffer; /* for what is not in RAM */
 } Answer;
 
+/* Passes through libfuse the map by which a read was found to need only RAM. */
+static _Thread_local YoloMap *chosen_map;
+
 /* Only a read for the page cache names no owner. */
 static bool
 may_be_readahead(const YoloHandle *handle, int flags, bool has_owner)
@@ -35,12 +38,9 @@ may_be_readahead(const YoloHandle *handle, int flags, bool has_owner)
     return !has_owner && !(flags & O_DIRECT) && !handle->backing;
 }
 
-YoloNeed
-yolo_read_need(YoloFs *fs, const struct fuse_read_in *read)
+static YoloNeed
+need_with(YoloFs *fs, const YoloHandle *handle, const YoloMap *map, const struct fuse_read_in *read)
 {
-    const YoloHandle *handle = yolo_table_get(fs->handles, read->fh);
-    g_autoptr(YoloMap) map = handle ? yolo_fs_map(fs, handle->node) : NULL;
-
     if (!map)
         return YOLO_NEEDS_SOURCE;
 
@@ -53,6 +53,52 @@ yolo_read_need(YoloFs *fs, const struct fuse_read_in *read)
     return cached && need == YOLO_NEEDS_RAM && yolo_pages_hit_may_wait(fs, handle, map)
                ? YOLO_NEEDS_STORE
                : need;
+}
+
+/*
+ * A write behind the mount or to a backing file shows only in the fingerprint. The inode is in the
+ * kernel's cache, so a stat reads no disk. Files that have a server are left to revalidate.h.
+ * Takes the reference to `map`, and returns the map that holds now, or NULL.
+ */
+static YoloMap *
+check_map(YoloFs *fs, const YoloHandle *handle, YoloMap *map)
+{
+    g_autoptr(YoloMap) held = map;
+    const YoloNode *node = handle->node;
+    YoloFingerprint seen;
+
+    if (!map || node->layer || (node->pages.remote && !handle->backing))
+        return g_steal_pointer(&held);
+    if (!yolo_fingerprint_take(node->fd, &seen))
+        return NULL;
+    if (yolo_fingerprint_equal(&seen, &map->fingerprint))
+        return g_steal_pointer(&held);
+
+    /* A chown or a utime changes the fingerprint and keeps the map. */
+    yolo_served_check(fs->served, &seen);
+    return yolo_fs_map(fs, node);
+}
+
+YoloNeed
+yolo_read_try_from_ram(YoloFs *fs, YoloSlot *slot)
+{
+    const struct fuse_read_in *read = yolo_slot_arguments(slot);
+    YoloHandle *handle = yolo_table_get(fs->handles, read->fh);
+    g_autoptr(YoloMap) map = handle ? yolo_fs_map(fs, handle->node) : NULL;
+    YoloNeed need = need_with(fs, handle, map, read);
+
+    if (need != YOLO_NEEDS_SOURCE && !handle->has_hit)
+        handle->has_hit = true;
+    if (need != YOLO_NEEDS_RAM)
+        return need;
+
+    g_autoptr(YoloMap) checked = check_map(fs, handle, yolo_map_ref(map));
+    if (checked != map)
+        return YOLO_NEEDS_SOURCE;
+    chosen_map = map;
+    yolo_slot_process(slot, fs->session);
+    chosen_map = NULL;
+    return YOLO_NEEDS_RAM;
 }
 
 /* The kernel takes a short answer for the end of the file, so an error must never give one. */
@@ -156,25 +202,13 @@ account(YoloFs *fs, YoloHandle *handle, const YoloMap *map, uint64_t offset, con
     yolo_watch_note_read(fs, handle, offset, length, answer->miss_bytes);
 }
 
-/*
- * A write behind the mount or to a backing file shows only in the fingerprint. The inode is in the
- * kernel's cache, so a stat reads no disk. Files that have a server are left to revalidate.h.
- */
 static YoloMap *
 current_map(YoloFs *fs, const YoloHandle *handle)
 {
-    const YoloNode *node = handle->node;
-    YoloFingerprint seen;
-
+    if (chosen_map)
+        return yolo_map_ref(chosen_map);
     yolo_served_await_opening(fs->served);
-
-    g_autoptr(YoloMap) map = yolo_fs_map(fs, node);
-    if (!map || node->layer || (node->pages.remote && !handle->backing))
-        return g_steal_pointer(&map);
-    if (!yolo_fingerprint_take(node->fd, &seen))
-        return NULL;
-    yolo_served_check(fs->served, &seen);
-    return yolo_fs_map(fs, node);
+    return check_map(fs, handle, yolo_fs_map(fs, handle->node));
 }
 
 static int
@@ -200,7 +234,7 @@ answer_read(YoloFs *fs, YoloHandle *handle, const YoloMap *map, uint64_t offset,
     account(fs, handle, map, offset, answer);
     yolo_pages_note_read(fs, handle);
 
-    /* In this order, so that a read waits only if yolo_read_need() could tell. */
+    /* In this order, so that a read waits only if need_with() could tell. */
     if (cached && answer->hit_bytes > 0)
         yolo_pages_note_hit(fs, handle, map, (YoloRange){offset, offset + size});
     yolo_boot_note_read(fs, handle, offset, answer->hit_bytes + answer->miss_bytes);

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "fs/nodes.h"
+#include "fs/slots.h"
 
 void yolo_add_attribute_operations(struct fuse_lowlevel_ops *operations);
 void yolo_add_directory_operations(struct fuse_lowlevel_ops *operations);
@@ -19,4 +20,8 @@ void yolo_add_xattr_operations(struct fuse_lowlevel_ops *operations);
 /* Whether this is a replay, and `name` is what its first run made. */
 bool yolo_replay_made(fuse_req_t req, const YoloNodeRef *parent, const char *name, mode_t type);
 
-YoloNeed yolo_read_need(YoloFs *fs, const struct fuse_read_in *read);
+/*
+ * Returns the slowest thing that a read needs. If that is RAM, it has also answered the read, from
+ * the same map, so that an invalidation in between cannot make the caller wait for the source.
+ */
+YoloNeed yolo_read_try_from_ram(YoloFs *fs, YoloSlot *slot);
