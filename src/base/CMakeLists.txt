@@ -1,4 +1,17 @@
-add_library(yolo-base STATIC descriptors.c error.c io.c listing.c memory.c privilege.c proc.c
-            scratch.c size.c table.c thread.c)
-target_include_directories(yolo-base PUBLIC ${PROJECT_SOURCE_DIR}/src)
+add_library(yolo-base STATIC
+    descriptors.c
+    error.c
+    filesystem.c
+    fingerprint.c
+    io.c
+    listing.c
+    memory.c
+    mounts.c
+    privilege.c
+    proc.c
+    scratch.c
+    size.c
+    table.c
+    thread.c)
 target_link_libraries(yolo-base PUBLIC PkgConfig::GLIB Threads::Threads)
+target_include_directories(yolo-base PUBLIC ${PROJECT_SOURCE_DIR}/src)

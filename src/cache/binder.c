@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "base/io.h"
-#include "cache/quiet.h"
+#include "store/stable.h"
 
 #include <string.h>
 

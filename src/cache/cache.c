@@ -3,13 +3,13 @@
 #include "base/error.h"
 #include "base/lock.h"
 #include "base/memory.h"
+#include "bind/snapshot.h"
 #include "cache/binder.h"
+#include "cache/cache_thread.h"
 #include "cache/loader.h"
+#include "cache/locations.h"
 #include "cache/pinning.h"
-#include "cache/placing.h"
-#include "cache/snapshot.h"
-#include "cache/survey.h"
-#include "cache/upkeep.h"
+#include "cache/scan.h"
 
 #include <malloc.h>
 #include <string.h>

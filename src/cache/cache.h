@@ -1,14 +1,14 @@
 /*
  * The boot images of one mount: which are in the store, which are in RAM within the budget, and
  * the thread that keeps them bound. These calls are for the control socket and for learning, and
- * may wait for the store or the source unless they say otherwise. Requests use served.h and
+ * may wait for the store or the source unless they say otherwise. Requests use bound_files.h and
  * layers.h.
  */
 #pragma once
 
 #include "base/table.h"
-#include "cache/epochs.h"
-#include "cache/layers.h"
+#include "layers/layers.h"
+#include "store/epochs.h"
 
 #include <limits.h>
 

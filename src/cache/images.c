@@ -3,10 +3,10 @@
 #include "base/error.h"
 #include "base/io.h"
 #include "base/lock.h"
-#include "cache/digests.h"
+#include "cache/locations.h"
 #include "cache/pinning.h"
-#include "cache/placing.h"
-#include "cache/quiet.h"
+#include "store/digests.h"
+#include "store/stable.h"
 
 #include <errno.h>
 #include <string.h>

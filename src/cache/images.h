@@ -2,9 +2,9 @@
 #pragma once
 
 #include "cache/cache.h"
-#include "cache/store.h"
-#include "cache/targets.h"
-#include "layers/pins.h"
+#include "layers/pins/pins.h"
+#include "match/targets.h"
+#include "store/store.h"
 
 #include <pthread.h>
 
@@ -16,7 +16,7 @@ typedef enum {
     YOLO_IMAGE_RESTING, /* unloaded until it is wanted */
 } YoloImageState;
 
-/* What an image is for, and where that is; see placing.h. */
+/* What an image is for, and where that is; see locations.h. */
 typedef struct {
     YoloTargets *targets;
     bool learnt;

@@ -3,11 +3,11 @@
 #include "base/error.h"
 #include "base/io.h"
 #include "base/size.h"
-#include "cache/digests.h"
+#include "cache/locations.h"
 #include "cache/pinning.h"
-#include "cache/placing.h"
-#include "cache/quiet.h"
 #include "image/format.h"
+#include "store/digests.h"
+#include "store/stable.h"
 
 /* How long an evicted image's blocks may stay in use by requests before another image goes too. */
 enum {

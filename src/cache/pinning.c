@@ -1,7 +1,7 @@
 #include "cache/pinning.h"
 
 #include "base/lock.h"
-#include "layers/engine_paths.h"
+#include "layers/pins/engine_paths.h"
 
 /* Nothing tells when a cgroup that owns some pages has gone. */
 enum {

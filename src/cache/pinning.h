@@ -1,5 +1,5 @@
 /*
- * Pins a loaded image's layers: see layers/pins.h. With layers=native that is how the image is
+ * Pins a loaded image's layers: see layers/pins/pins.h. With layers=native that is how the image is
  * served, within ram_max. An image that is served through FUSE pins only what the engine itself
  * reads. The caller holds the cache's `work`.
  */

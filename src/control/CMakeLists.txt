@@ -1,2 +1,5 @@
-add_library(yolo-control STATIC client.c message.c mounts.c socket.c)
-target_link_libraries(yolo-control PUBLIC yolo-cache)
+add_library(yolo-control STATIC
+    client.c
+    message.c
+    socket.c)
+target_link_libraries(yolo-control PUBLIC yolo-store)

@@ -1,7 +1,7 @@
 #include "control/message.h"
 
 #include "base/error.h"
-#include "cache/store.h"
+#include "store/store.h"
 
 #include <errno.h>
 #include <sys/socket.h>

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "control/mounts.h"
+#include "base/mounts.h"
 
 #include <sys/un.h>
 

@@ -3,4 +3,5 @@ pkg_check_modules(MOUNT REQUIRED IMPORTED_TARGET mount)
 add_executable(yolofs flags.c keeper.c learning.c log.c main.c mount.c native_starts.c options.c
                       refusals.c server.c starts.c state.c status.c threads.c upgrade.c utab.c
                       worker.c)
-target_link_libraries(yolofs PRIVATE yolo-fs yolo-control yolo-recording PkgConfig::MOUNT)
+target_link_libraries(yolofs PRIVATE yolo-cache yolo-control yolo-fs yolo-recording
+                      PkgConfig::MOUNT)

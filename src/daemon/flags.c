@@ -1,7 +1,7 @@
 #include "daemon/flags.h"
 
 #include "base/error.h"
-#include "cache/filesystem.h"
+#include "base/filesystem.h"
 #include "control/client.h"
 
 #include <errno.h>

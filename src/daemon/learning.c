@@ -3,9 +3,9 @@
 #include "base/io.h"
 #include "base/lock.h"
 #include "base/size.h"
-#include "cache/quiet.h"
-#include "fs/recorder.h"
-#include "fs/watch.h"
+#include "fs/io/boot_detector.h"
+#include "fs/io/recorder.h"
+#include "store/stable.h"
 
 #include <malloc.h>
 

@@ -3,7 +3,7 @@
 #include "base/lock.h"
 #include "daemon/learning.h"
 #include "daemon/starts.h"
-#include "layers/recording.h"
+#include "layers/recording/recording.h"
 
 #include <unistd.h>
 

@@ -2,14 +2,14 @@
 
 #include "base/error.h"
 #include "base/io.h"
-#include "cache/store.h"
 #include "control/message.h"
 #include "daemon/flags.h"
 #include "daemon/native_starts.h"
 #include "daemon/starts.h"
 #include "daemon/status.h"
 #include "daemon/upgrade.h"
-#include "fs/recorder.h"
+#include "fs/io/recorder.h"
+#include "store/store.h"
 
 #include <malloc.h>
 

@@ -4,7 +4,7 @@
 #include "base/io.h"
 #include "base/lock.h"
 #include "daemon/learning.h"
-#include "fs/recorder.h"
+#include "fs/io/recorder.h"
 
 #include <string.h>
 

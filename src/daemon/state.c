@@ -53,3 +53,9 @@ yolo_state_resume(int fd, GError **error)
         return state;
     return NULL;
 }
+
+bool
+yolo_state_has_keeper(const YoloState *state)
+{
+    return getppid() == state->keeper_pid;
+}

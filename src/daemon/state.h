@@ -6,7 +6,7 @@
 
 #include "cache/cache.h"
 #include "control/socket.h"
-#include "fs/state.h"
+#include "fs/core/state.h"
 
 /*
  * Raise this with any change to the layout or the meaning of what is reached from here: this
@@ -62,3 +62,6 @@ YoloState *yolo_state_create(GError **error);
 
 /* Maps the state that another binary made, if this one can read it. */
 YoloState *yolo_state_resume(int fd, GError **error);
+
+/* For a worker: whether the keeper is alive to replace it. */
+bool yolo_state_has_keeper(const YoloState *state);

@@ -136,7 +136,7 @@ yolo_status(YoloWorker *worker)
     GVariantBuilder object = G_VARIANT_BUILDER_INIT(G_VARIANT_TYPE_VARDICT);
     unsigned learning = count_learning(worker);
     YoloFsStatus fs = yolo_fs_status(worker->fs);
-    bool protected = yolo_worker_is_protected(worker);
+    bool protected = yolo_state_has_keeper(worker->state);
 
     add_text(&object, "version", YOLO_VERSION);
     add_text(&object, "source", state->cache.source);

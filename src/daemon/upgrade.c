@@ -96,7 +96,7 @@ prepare(YoloWorker *worker, GError **error)
         return false;
     if (yolo_fs_status(worker->fs).captures > 0)
         return yolo_fail(error, "a capture is in progress; upgrade when it has ended");
-    if (!yolo_worker_is_protected(worker) && !await_no_stuck_thread())
+    if (!yolo_state_has_keeper(worker->state) && !await_no_stuck_thread())
         return yolo_fail(error,
                          "it has no keeper, and waits for a disk; upgrade when that answers");
     if (!yolo_fs_drain(worker->fs, DRAIN_US))
@@ -121,7 +121,7 @@ void
 yolo_upgrade_begin(YoloWorker *worker)
 {
     worker->state->handover = YOLO_HANDOVER_WANTED;
-    if (yolo_worker_is_protected(worker))
+    if (yolo_state_has_keeper(worker->state))
         _exit(0);
 
     /* With no keeper, this process becomes the new one. */

@@ -1,13 +1,13 @@
 #include "daemon/worker.h"
 
 #include "base/error.h"
-#include "cache/store.h"
 #include "daemon/keeper.h"
 #include "daemon/learning.h"
 #include "daemon/mount.h"
 #include "daemon/native_starts.h"
 #include "daemon/server.h"
 #include "daemon/upgrade.h"
+#include "store/store.h"
 
 #include <malloc.h>
 #include <sys/stat.h>
@@ -137,7 +137,7 @@ watch(YoloWorker *worker)
                       state->mountpoint);
             announced = true;
         }
-        if (protected && !yolo_worker_is_protected(worker)) {
+        if (protected && !yolo_state_has_keeper(worker->state)) {
             g_warning("the keeper of %s has died, so the mount is unprotected against a crash; "
                       "yoloctl upgrade starts a new one",
                       state->mountpoint);
@@ -165,7 +165,7 @@ yolo_worker_run(YoloState *state)
     watch(worker);
     state->ended = true;
     yolo_cache_close(worker->cache);
-    if (!yolo_worker_is_protected(worker))
+    if (!yolo_state_has_keeper(worker->state))
         yolo_socket_remove(&state->listener);
     return 0;
 }

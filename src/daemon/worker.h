@@ -1,14 +1,11 @@
-/* The worker: the process that serves the mount and its control socket. It may die at any moment.
- */
+/* The worker process, which serves the mount and its control socket. It may die at any moment. */
 #pragma once
 
 #include "daemon/state.h"
 #include "fs/fs.h"
 
-#include <signal.h>
-#include <unistd.h>
-
 #include <pthread.h>
+#include <signal.h>
 
 typedef struct YoloLearning YoloLearning;
 typedef struct YoloNativeStarts YoloNativeStarts;
@@ -28,13 +25,6 @@ typedef struct {
 
 /* Returns an exit code once the mount has ended, or if it cannot start. */
 int yolo_worker_run(YoloState *state);
-
-/* Whether the keeper is alive to replace this worker. */
-static inline bool
-yolo_worker_is_protected(const YoloWorker *worker)
-{
-    return getppid() == worker->state->keeper_pid;
-}
 
 /* The signals that the keeper and the worker wait for, and block in every thread. */
 sigset_t yolo_awaited_signals(void);

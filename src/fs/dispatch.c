@@ -2,15 +2,15 @@
 
 #include "base/error.h"
 #include "base/lock.h"
-#include "fs/lane.h"
-#include "fs/layer_nodes.h"
-#include "fs/locks.h"
-#include "fs/operations.h"
-#include "fs/order.h"
-#include "fs/postponed.h"
-#include "fs/revalidate.h"
+#include "fs/core/locks.h"
+#include "fs/core/order.h"
+#include "fs/core/postponed.h"
+#include "fs/core/requests.h"
+#include "fs/core/workqueue.h"
+#include "fs/io/layer_nodes.h"
+#include "fs/io/revalidate.h"
+#include "fs/ops/operations.h"
 #include "fs/session.h"
-#include "fs/slots.h"
 
 #include <errno.h>
 #include <signal.h>

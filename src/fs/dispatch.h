@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "fs/private.h"
+#include "fs/core/private.h"
 
 YoloDispatch *yolo_dispatch_new(YoloFs *fs);
 

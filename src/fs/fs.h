@@ -1,8 +1,8 @@
 /* The filesystem, as the daemon sees it. */
 #pragma once
 
-#include "cache/layers.h"
-#include "fs/state.h"
+#include "fs/core/state.h"
+#include "layers/layers.h"
 
 typedef struct YoloFs YoloFs;
 typedef struct YoloRecorder YoloRecorder;

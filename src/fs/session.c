@@ -3,9 +3,9 @@
 #include "base/error.h"
 #include "base/io.h"
 #include "base/memory.h"
-#include "fs/operations.h"
-#include "fs/passthrough.h"
-#include "fs/slots.h"
+#include "fs/core/requests.h"
+#include "fs/io/passthrough.h"
+#include "fs/ops/operations.h"
 
 #include <unistd.h>
 

@@ -1,7 +1,7 @@
 /* libfuse's session, and what is agreed with the kernel. */
 #pragma once
 
-#include "fs/private.h"
+#include "fs/core/private.h"
 
 bool yolo_session_open(YoloFs *fs, GError **error);
 

@@ -1,7 +1,7 @@
 /* An overlay's options: from the form in the mount table, and back to the form of mount(2). */
 #pragma once
 
-#include "control/mounts.h"
+#include "base/mounts.h"
 
 typedef struct {
     GStrv lower; /* uppermost first; like the next two, without escapes and perhaps relative */

@@ -1,6 +1,6 @@
 /* The daemon's parser of control requests. What it accepts must survive being sent again. */
-#include "cache/store.h"
 #include "control/message.h"
+#include "store/store.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

@@ -1,8 +1,8 @@
 #include "preload.h"
 
 #include "base/io.h"
+#include "base/mounts.h"
 #include "control/client.h"
-#include "control/mounts.h"
 
 #include <stdlib.h>
 

@@ -1,7 +1,7 @@
 /* Choosing the yolofs mount for an overlay, and talking to its daemon within a time limit. */
 #pragma once
 
-#include "control/mounts.h"
+#include "base/mounts.h"
 #include "overlay.h"
 
 typedef struct {

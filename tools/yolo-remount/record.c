@@ -1,6 +1,6 @@
 #include "record.h"
 
-#include "control/mounts.h"
+#include "base/mounts.h"
 
 #include <sys/stat.h>
 #include <sys/sysmacros.h>

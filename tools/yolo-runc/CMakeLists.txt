@@ -12,8 +12,7 @@ if(NOT YOLO_STATIC_RUNC OR NOT YOLO_HAS_STATIC_LIBRARIES OR YOLO_SANITIZE)
 endif()
 
 # Named as targets, these would bring their shared libraries along.
-set(parts yolo-remounting yolo-overlay-options yolo-control yolo-cache yolo-pins yolo-image yolo-trace
-          yolo-base)
+set(parts yolo-remounting yolo-overlay yolo-control yolo-store yolo-image yolo-trace yolo-base)
 add_dependencies(yolo-runc ${parts})
 set_target_properties(yolo-runc ${parts} PROPERTIES POSITION_INDEPENDENT_CODE ON)
 list(TRANSFORM parts REPLACE .+ $<TARGET_FILE:\\0>)

@@ -1,6 +1,6 @@
 #include "rootfs.h"
 
-#include "control/mounts.h"
+#include "base/mounts.h"
 
 #include <errno.h>
 #include <fcntl.h>

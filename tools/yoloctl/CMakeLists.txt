@@ -1,7 +1,7 @@
 # This folder has main() and what several commands share. No subfolder uses another subfolder.
 add_executable(yoloctl command.c host_mounts.c main.c ownership.c stored_image.c)
 target_include_directories(yoloctl PRIVATE .)
-target_link_libraries(yoloctl PRIVATE yolo-chain yolo-control PkgConfig::JSON)
+target_link_libraries(yoloctl PRIVATE yolo-bind yolo-chain yolo-control PkgConfig::JSON)
 
 # The commands that need only a file or two.
 target_sources(yoloctl PRIVATE

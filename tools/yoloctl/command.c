@@ -1,8 +1,8 @@
 #include "command.h"
 
 #include "base/error.h"
-#include "cache/store.h"
 #include "image/reader.h"
+#include "store/store.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "control/mounts.h"
+#include "base/mounts.h"
 
 /*
  * One entry of `table` for each daemon: its original mountpoint, or a bind mount of it if the

@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "base/io.h"
-#include "cache/store.h"
+#include "store/store.h"
 
 #include <fcntl.h>
 #include <string.h>

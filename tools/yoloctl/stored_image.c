@@ -1,11 +1,11 @@
 #include "stored_image.h"
 
 #include "base/error.h"
-#include "cache/store.h"
+#include "base/mounts.h"
 #include "command.h"
 #include "control/client.h"
-#include "control/mounts.h"
 #include "ownership.h"
+#include "store/store.h"
 
 #include <errno.h>
 #include <fcntl.h>

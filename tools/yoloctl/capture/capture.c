@@ -3,12 +3,12 @@
 #include "base/error.h"
 #include "base/io.h"
 #include "base/size.h"
-#include "cache/store.h"
 #include "control/client.h"
 #include "end_condition.h"
 #include "guest.h"
 #include "progress.h"
 #include "signals.h"
+#include "store/store.h"
 #include "stored_image.h"
 
 #include <errno.h>

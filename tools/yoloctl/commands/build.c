@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "base/io.h"
-#include "cache/snapshot.h"
+#include "bind/snapshot.h"
 #include "imports.h"
 #include "output.h"
 #include "ownership.h"

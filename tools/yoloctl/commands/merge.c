@@ -1,10 +1,10 @@
 #include "command.h"
 
 #include "base/io.h"
-#include "cache/store.h"
 #include "merger.h"
 #include "output.h"
 #include "ownership.h"
+#include "store/store.h"
 
 static bool
 run(const YoloCommand *command, char **argv, GError **error)

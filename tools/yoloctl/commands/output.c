@@ -2,9 +2,9 @@
 
 #include "base/error.h"
 #include "base/size.h"
-#include "cache/store.h"
 #include "command.h"
 #include "image/reader.h"
+#include "store/store.h"
 
 #include <fcntl.h>
 #include <stdio.h>

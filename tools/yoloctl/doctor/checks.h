@@ -1,7 +1,7 @@
 /* The checks of yoloctl doctor. They change nothing, and never wait for a mount that hangs. */
 #pragma once
 
-#include "control/mounts.h"
+#include "base/mounts.h"
 #include "findings.h"
 
 /* A yolofs mount whose daemon has answered. */

@@ -1,7 +1,7 @@
 #include "checks.h"
 
 #include "base/size.h"
-#include "cache/store.h"
+#include "store/store.h"
 
 #include <errno.h>
 #include <linux/magic.h>

@@ -2,12 +2,12 @@
 
 #include "base/error.h"
 #include "base/io.h"
+#include "base/mounts.h"
 #include "base/size.h"
-#include "cache/store.h"
 #include "control/client.h"
-#include "control/mounts.h"
 #include "ownership.h"
 #include "registry.h"
+#include "store/store.h"
 
 #include <fcntl.h>
 #include <stdio.h>

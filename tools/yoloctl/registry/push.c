@@ -2,9 +2,9 @@
 
 #include "base/error.h"
 #include "base/size.h"
-#include "cache/store.h"
 #include "ownership.h"
 #include "registry.h"
+#include "store/store.h"
 #include "stored_image.h"
 
 #include <stdio.h>

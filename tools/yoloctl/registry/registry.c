@@ -2,10 +2,10 @@
 
 #include "base/error.h"
 #include "base/io.h"
+#include "base/mounts.h"
 #include "base/scratch.h"
-#include "cache/store.h"
-#include "control/mounts.h"
 #include "skopeo.h"
+#include "store/store.h"
 #include "stored_image.h"
 
 #include <fcntl.h>

@@ -1,0 +1,225 @@
+#include "bind/map.h"
+
+#include "image/format.h"
+
+static YoloSpan
+skip(YoloSpan span, uint64_t bytes)
+{
+    span.offset += bytes;
+    span.length -= bytes;
+    if (span.position != YOLO_POSITION_ZERO)
+        span.position += bytes;
+    return span;
+}
+
+static void
+add_block(GArray *spans, YoloResident *resident, const YoloImageExtent *extent, uint32_t block)
+{
+    YoloSpan *last = spans->len ? &g_array_index(spans, YoloSpan, spans->len - 1) : NULL;
+    YoloSpan next = last ? skip(*last, last->length) : (YoloSpan){0};
+    YoloSpan span = {
+        .offset = (extent->block + block) * YOLO_BLOCK_SIZE,
+        .length = YOLO_BLOCK_SIZE,
+        .resident = resident,
+        .position = extent->stored == YOLO_STORED_ZERO
+                        ? YOLO_POSITION_ZERO
+                        : ((uint64_t)extent->stored + block) * YOLO_BLOCK_SIZE,
+    };
+
+    if (last && next.resident == resident && next.offset == span.offset &&
+        next.position == span.position)
+        last->length += YOLO_BLOCK_SIZE;
+    else
+        g_array_append_val(spans, span);
+}
+
+static void
+add_member(GArray *spans, const YoloMember *member)
+{
+    uint32_t position = 0;
+
+    for (uint32_t i = 0; i < member->extent_count; i++) {
+        const YoloImageExtent *extent = &member->extents[i];
+
+        for (uint32_t block = 0; block < extent->count; block++) {
+            if (yolo_binding_is_equal(member->binding, position++))
+                add_block(spans, member->resident, extent, block);
+        }
+    }
+}
+
+static int
+compare_spans(const void *left, const void *right)
+{
+    const YoloSpan *a = left;
+    const YoloSpan *b = right;
+
+    return (a->offset > b->offset) - (a->offset < b->offset);
+}
+
+/* Where two images hold a block, both equal the source, so either will do. */
+static void
+clip(GArray *spans, uint64_t size)
+{
+    uint64_t covered = 0;
+    guint kept = 0;
+
+    for (guint i = 0; i < spans->len; i++) {
+        YoloSpan span = g_array_index(spans, YoloSpan, i);
+        uint64_t start = MAX(span.offset, covered);
+        uint64_t end = MIN(span.offset + span.length, size);
+
+        if (start < end) {
+            span = skip(span, start - span.offset);
+            span.length = end - start;
+            g_array_index(spans, YoloSpan, kept++) = span;
+            covered = end;
+        }
+    }
+    g_array_set_size(spans, kept);
+}
+
+YoloMap *
+yolo_map_new(GPtrArray *members, const YoloFingerprint *file, uint64_t version, uint64_t serial)
+{
+    YoloMap *map = g_new(YoloMap, 1);
+
+    *map = (YoloMap){
+        .references = 1,
+        .version = version,
+        .serial = serial,
+        .size = file->size,
+        .fingerprint = *file,
+        .spans = g_array_new(FALSE, FALSE, sizeof(YoloSpan)),
+        .residents = g_ptr_array_new_with_free_func((GDestroyNotify)yolo_resident_unref),
+    };
+    for (guint i = 0; i < members->len; i++) {
+        const YoloMember *member = members->pdata[i];
+
+        add_member(map->spans, member);
+        g_ptr_array_add(map->residents, yolo_resident_ref(member->resident));
+    }
+    if (members->len > 1)
+        g_array_sort(map->spans, compare_spans);
+    clip(map->spans, map->size);
+    return map;
+}
+
+YoloMap *
+yolo_map_ref(YoloMap *map)
+{
+    map->references++;
+    return map;
+}
+
+void
+yolo_map_unref(YoloMap *map)
+{
+    if (--map->references > 0)
+        return;
+    g_array_unref(map->spans);
+    g_ptr_array_unref(map->residents);
+    g_free(map);
+}
+
+/* Finds the start of the hits in RAM, and cuts them off where that place ends. */
+static YoloSpan
+locate(YoloSpan run)
+{
+    const YoloResident *resident = run.resident;
+
+    if (run.position == YOLO_POSITION_ZERO) {
+        run.data = yolo_pool_zeros(resident->pool);
+        run.length = MIN(run.length, YOLO_ZEROS_SIZE - run.offset % YOLO_BLOCK_SIZE);
+        return run;
+    }
+
+    const _Atomic uint32_t *slots = &resident->slots[run.position / YOLO_BLOCK_SIZE];
+    uint32_t first = *slots;
+    if (first == YOLO_NO_SLOT) {
+        run.length = MIN(run.length, YOLO_FRAME_SIZE - run.position % YOLO_FRAME_SIZE);
+        return run;
+    }
+
+    uint64_t adjoining = YOLO_BLOCK_SIZE - run.position % YOLO_BLOCK_SIZE;
+    for (uint32_t n = 1; adjoining < run.length && slots[n] == first + n; n++)
+        adjoining += YOLO_BLOCK_SIZE;
+    run.data = yolo_pool_block(resident->pool, first) + run.position % YOLO_BLOCK_SIZE;
+    run.length = MIN(run.length, adjoining);
+    yolo_pool_fault_in(resident->pool, run.data, run.length);
+    return run;
+}
+
+YoloSpan
+yolo_map_run(const YoloMap *map, uint64_t offset, uint64_t end)
+{
+    if (!map)
+        return (YoloSpan){.offset = offset, .length = end - offset};
+    if (offset >= map->size)
+        return (YoloSpan){.offset = offset};
+
+    const YoloSpan *spans = (const YoloSpan *)map->spans->data;
+    guint low = 0;
+    for (guint high = map->spans->len; low < high;) {
+        guint middle = low + (high - low) / 2;
+
+        if (spans[middle].offset + spans[middle].length <= offset)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    if (low == map->spans->len)
+        return (YoloSpan){.offset = offset, .length = end - offset};
+
+    const YoloSpan *next = &spans[low];
+    if (next->offset > offset)
+        return (YoloSpan){.offset = offset, .length = MIN(end, next->offset) - offset};
+
+    YoloSpan run = skip(*next, offset - next->offset);
+    run.length = MIN(run.length, end - offset);
+    return locate(run);
+}
+
+bool
+yolo_span_fetch(const YoloSpan *run, void *buffer)
+{
+    return yolo_frames_copy(run->resident->frames, run->position, run->length, buffer);
+}
+
+YoloNeed
+yolo_map_need(const YoloMap *map, uint64_t offset, uint64_t end)
+{
+    YoloNeed need = YOLO_NEEDS_RAM;
+
+    while (offset < end) {
+        YoloSpan run = yolo_map_run(map, offset, end);
+
+        if (run.length == 0)
+            break;
+        if (!run.resident)
+            return YOLO_NEEDS_SOURCE;
+        if (!run.data && !yolo_frames_have(run.resident->frames, run.position))
+            need = YOLO_NEEDS_STORE;
+        offset += run.length;
+    }
+    return need;
+}
+
+bool
+yolo_map_is_in_ram(const YoloMap *map)
+{
+    for (guint i = 0; i < map->residents->len; i++) {
+        const YoloResident *resident = map->residents->pdata[i];
+
+        if (resident->on_ssd || yolo_resident_is_filling(resident))
+            return false;
+    }
+    return true;
+}
+
+void
+yolo_map_count_misses(const YoloMap *map, uint64_t bytes)
+{
+    for (guint i = 0; map && bytes > 0 && i < map->residents->len; i++)
+        ((YoloResident *)map->residents->pdata[i])->usage->miss_bytes += bytes;
+}

@@ -1,0 +1,122 @@
+/*
+ * A boot image that is being served: its index, its bindings and the slots of its blocks, in one
+ * piece of shared memory that a successor takes over without reading the store or the source. A
+ * block that has no slot is read from the store.
+ *
+ * It is reference counted. The bindings and the members marked so are guarded by the lock of
+ * bound_files.h; the rest is atomic, or never changes once the image has its digest.
+ */
+#pragma once
+
+#include "base/descriptors.h"
+#include "blocks/frames.h"
+#include "blocks/pool.h"
+#include "store/binding.h"
+
+/* How many copies of one file or layer an image serves. */
+#define YOLO_MAX_PLACES 16u
+
+typedef struct YoloResident YoloResident;
+typedef struct YoloServedFile YoloServedFile;
+
+/* One file of a resident image, at one place in the source. */
+typedef struct {
+    YoloResident *resident;
+    uint32_t row;
+    uint32_t file;
+    bool in_layer;
+    const YoloImageExtent *extents; /* in offset order */
+    uint32_t extent_count;
+    uint32_t block_count;
+    YoloBinding *binding;
+
+    /* Guarded: */
+    char *path;             /* in the source, or NULL; whoever binds may read it freely */
+    YoloServedFile *served; /* the source file that it serves, if any */
+    uint32_t equal_count;   /* blocks that it serves */
+    bool due;               /* to be bound at the next chance */
+    char *reason;           /* why that last failed */
+} YoloMember;
+
+/* What an image has been used for. Times are of the real clock, in microseconds, or 0. */
+typedef struct {
+    _Atomic int64_t wanted_at; /* the last boot, or load by name */
+    _Atomic int64_t booted_at; /* the last boot of one of its files, or start on its top layer */
+    _Atomic uint64_t hit_bytes;
+    _Atomic uint64_t miss_bytes; /* in its files */
+    _Atomic uint64_t prefill_bytes;
+} YoloUsage;
+
+struct YoloResident {
+    atomic_uint references;
+    char *name;
+    YoloDigest digest;
+    YoloImageIndex *index;
+    YoloUsage *usage;
+
+    /*
+     * A row has a member for each file of the index. Only the first has its bindings in the shared
+     * memory; the others are for copies, and a successor gets theirs from the store.
+     */
+    YoloMember *rows[YOLO_MAX_PLACES];
+    _Atomic uint32_t row_count;
+    GHashTable *by_path; /* guarded */
+    GStrv tops;          /* the layers on which a start wants it; guarded */
+    bool missed_a_file;  /* the binder has found a path gone */
+
+    bool on_ssd;
+    bool pinned; /* so its layers' files are not bound, and any others are served from the store */
+    YoloPool *pool;
+    _Atomic uint32_t *slots; /* one per stored block; they are filled in order */
+    YoloFrames *frames;
+
+    YoloSpare *memory_spare; /* its descriptor, for a successor; images.c owns it */
+    char *memory;
+    size_t memory_size;
+    size_t bindings_size;
+};
+
+/* Where an image is found, and where its blocks go. */
+typedef struct {
+    const char *store;
+    const char *name;
+    YoloFingerprint file; /* of the .yolo */
+    YoloPool *pool;
+    bool on_ssd;
+    YoloFrameReaders *readers;
+    bool pinned;
+} YoloResidentHome;
+
+/* An image with no block in RAM yet, and no digest. `*fd` names the memory. */
+YoloResident *yolo_resident_new(YoloImage *image, const YoloResidentHome *home, int *fd,
+                                GError **error);
+
+/* Gives the image its digest, and with that the bindings that the store remembers. */
+void yolo_resident_identify(YoloResident *resident, const YoloDigest *digest, const char *store);
+
+/* Takes over the memory that a predecessor loaded. */
+YoloResident *yolo_resident_adopt(int fd, const YoloResidentHome *home, GError **error);
+
+YoloResident *yolo_resident_ref(YoloResident *resident);
+void yolo_resident_unref(YoloResident *resident);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(YoloResident, yolo_resident_unref)
+
+/* Whether it has blocks yet to be brought into RAM. */
+bool yolo_resident_is_filling(const YoloResident *resident);
+
+/* Valid for as long as the image is. */
+GBytes *yolo_resident_index_bytes(const YoloResident *resident);
+
+/* Adds a row of members that have no paths, with the bindings that the store remembers. */
+void yolo_resident_add_row(YoloResident *resident, const char *store);
+
+/* The members of all rows, numbered through. */
+size_t yolo_resident_member_count(const YoloResident *resident);
+YoloMember *yolo_resident_member(const YoloResident *resident, size_t number);
+
+/* The data of block number `block` of the extent, perhaps in `spare`. NULL if it cannot be read. */
+const uint8_t *yolo_resident_block(const YoloResident *resident, const YoloImageExtent *extent,
+                                   uint32_t block, uint8_t *spare);
+
+/* Seals `binding`, a copy of the member's, and writes it to the store. Returns false with errno. */
+bool yolo_member_remember(const YoloMember *member, YoloBinding *binding, const char *store);

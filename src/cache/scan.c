@@ -1,0 +1,282 @@
+#include "cache/scan.h"
+
+#include "base/io.h"
+#include "base/listing.h"
+#include "cache/locations.h"
+
+#include <string.h>
+
+enum {
+    /* Docker's own containerd has its layers six deep. */
+    MAX_DEPTH = 6,
+    MAX_NAMES = 65536,
+    MAX_WATCHED = 256,
+    MAX_ARRIVALS = 4096,
+    STEP_US = 10000,
+
+    /* Nothing tells when a layer is fully unpacked, so a new name is tried again for this long. */
+    ARRIVING_SECONDS = 600,
+
+    /* Watching rests this many times as long as it has worked. */
+    REST_FACTOR = 20,
+};
+
+/* A name in a watched directory that may still be growing. Times are monotonic. */
+typedef struct {
+    int64_t changed_at;
+    int64_t due_at;
+} Arrival;
+
+struct YoloSurvey {
+    YoloCache *cache;
+    GQueue planned;        /* paths, the shallowest first */
+    unsigned names;        /* listed since the plan was last empty */
+    bool walked;           /* for the images of `descriptions` */
+    unsigned descriptions; /* the cache's count at the last walk */
+    GHashTable *watched;   /* the path of a directory to its fingerprint when it was listed */
+    GHashTable *arrivals;
+    int64_t worked;
+    int64_t polled_at;
+};
+
+YoloSurvey *
+yolo_survey_new(YoloCache *cache)
+{
+    YoloSurvey *survey = g_new0(YoloSurvey, 1);
+
+    survey->cache = cache;
+    survey->watched = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    survey->arrivals = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    return survey;
+}
+
+/*
+ * A mount with no block device of its own is a container's root, this very mount, or a server's.
+ * None is asked anything. Podman binds its layers' directory onto itself, which is entered.
+ */
+static bool
+look_at(const YoloSurvey *survey, const char *path, struct statx *status)
+{
+    g_autofree char *parent = g_path_get_dirname(path);
+    g_autofree char *name = g_path_get_basename(path);
+    g_auto(YoloFd) fd =
+        yolo_open_beneath(survey->cache->source_fd, strchr(path, '/') ? parent : "");
+    int flags = AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | AT_STATX_DONT_SYNC;
+    struct statx above;
+
+    if (fd < 0 || statx(fd, name, flags, STATX_BASIC_STATS | STATX_BTIME, status) < 0 ||
+        status->stx_attributes & STATX_ATTR_AUTOMOUNT)
+        return false;
+    return !(status->stx_attributes & STATX_ATTR_MOUNT_ROOT) || status->stx_dev_major != 0 ||
+           (yolo_stat(fd, "", &above) == 0 && above.stx_dev_major == 0 &&
+            above.stx_dev_minor == status->stx_dev_minor);
+}
+
+static bool
+ends_in(const char *path, const char *const *names)
+{
+    const char *slash = strrchr(path, '/');
+
+    return g_strv_contains(names, slash ? slash + 1 : path);
+}
+
+static unsigned
+depth_of(const char *path)
+{
+    unsigned depth = *path != '\0';
+
+    for (; *path; path++)
+        depth += *path == '/';
+    return depth;
+}
+
+/* In microseconds since its last change. */
+static int64_t
+age_of(const struct statx *status)
+{
+    return MAX(g_get_real_time() - status->stx_ctime.tv_sec * G_USEC_PER_SEC, 0);
+}
+
+static void
+note_arrival(YoloSurvey *survey, const char *path)
+{
+    struct statx status;
+
+    if (g_hash_table_size(survey->arrivals) < MAX_ARRIVALS &&
+        !g_hash_table_contains(survey->arrivals, path) && look_at(survey, path, &status) &&
+        age_of(&status) / G_USEC_PER_SEC < ARRIVING_SECONDS) {
+        Arrival arrival = {.changed_at = g_get_monotonic_time() - age_of(&status)};
+
+        g_hash_table_insert(survey->arrivals, g_strdup(path), g_memdup2(&arrival, sizeof arrival));
+    }
+}
+
+/* With `news_only`, it plans nothing, and what is new in it is left to the arrivals. */
+static void
+list(YoloSurvey *survey, const char *path, bool news_only)
+{
+    g_autoptr(YoloListing) listing = yolo_listing_open(survey->cache->source_fd, path);
+    bool files = yolo_finder_seeks_files(survey->cache->finder);
+    bool watch = g_hash_table_size(survey->watched) < MAX_WATCHED ||
+                 g_hash_table_contains(survey->watched, path);
+    YoloFingerprint before;
+
+    if (!listing || !yolo_fingerprint_take(dirfd(listing), &before))
+        return;
+
+    /* A second change within the clock's tick would not show. */
+    if (g_get_real_time() - (int64_t)(before.changed / 1000) < G_USEC_PER_SEC / 10)
+        before.changed = 0;
+    if (watch)
+        g_hash_table_insert(survey->watched, g_strdup(path), g_memdup2(&before, sizeof before));
+    for (const struct dirent *entry;
+         survey->names < MAX_NAMES && (entry = yolo_listing_next(listing)); survey->names++) {
+        if ((entry->d_type != DT_DIR && entry->d_type != DT_UNKNOWN &&
+             (entry->d_type != DT_REG || !files)) ||
+            g_str_equal(entry->d_name, "merged"))
+            continue;
+
+        g_autofree char *inside = g_build_filename(path, entry->d_name, NULL);
+        if (watch)
+            note_arrival(survey, inside);
+        if (!news_only)
+            g_queue_push_tail(&survey->planned, g_steal_pointer(&inside));
+    }
+}
+
+static void
+visit(YoloSurvey *survey, const char *path)
+{
+    static const char *const engines_layers[] = {"diff", "fs", NULL};
+    YoloFinder *finder = survey->cache->finder;
+    struct statx status;
+
+    if (!look_at(survey, path, &status))
+        return;
+
+    YoloFingerprint seen = yolo_fingerprint_of(&status);
+    if (S_ISREG(status.stx_mode))
+        yolo_finder_try_file(finder, path, &seen);
+    if (!S_ISDIR(status.stx_mode) || yolo_finder_try_layer(finder, path) ||
+        (yolo_finder_seeks_layers(finder) && ends_in(path, engines_layers)))
+        return;
+
+    /* One that is watched is listed when it changes. */
+    if (depth_of(path) < MAX_DEPTH && !g_hash_table_contains(survey->watched, path))
+        list(survey, path, false);
+}
+
+static void
+begin(YoloSurvey *survey)
+{
+    YoloFinder *finder = survey->cache->finder;
+
+    g_queue_clear_full(&survey->planned, g_free);
+    g_hash_table_remove_all(survey->watched);
+    g_hash_table_remove_all(survey->arrivals);
+    survey->names = 0;
+    survey->walked = true;
+    survey->descriptions = survey->cache->descriptions;
+    if (yolo_finder_seeks_files(finder) || yolo_finder_seeks_layers(finder))
+        list(survey, "", false);
+}
+
+bool
+yolo_survey_step(YoloSurvey *survey)
+{
+    int64_t start = g_get_monotonic_time();
+
+    if (survey->planned.length == 0)
+        return false;
+    while (survey->planned.length > 0 && g_get_monotonic_time() - start < STEP_US) {
+        g_autofree char *path = g_queue_pop_head(&survey->planned);
+
+        visit(survey, path);
+    }
+    survey->worked += g_get_monotonic_time() - start;
+    return true;
+}
+
+void
+yolo_survey_run(YoloSurvey *survey)
+{
+    begin(survey);
+    while (yolo_survey_step(survey))
+        continue;
+    survey->worked = 0;
+}
+
+static void
+list_changed(YoloSurvey *survey)
+{
+    g_autoptr(GPtrArray) changed = g_ptr_array_new_with_free_func(g_free);
+    GHashTableIter each;
+
+    g_hash_table_iter_init(&each, survey->watched);
+    for (void *path, *listed; g_hash_table_iter_next(&each, &path, &listed);) {
+        g_auto(YoloFd) fd = yolo_open_beneath(survey->cache->source_fd, path);
+        YoloFingerprint now;
+
+        if (fd < 0 || !yolo_fingerprint_take(fd, &now))
+            g_hash_table_iter_remove(&each);
+        else if (!yolo_fingerprint_equal(&now, listed))
+            g_ptr_array_add(changed, g_strdup(path));
+    }
+    for (guint i = 0; i < changed->len; i++)
+        list(survey, changed->pdata[i], true);
+}
+
+/* The longer an arrival has been still, the more rarely it is tried. */
+static gboolean
+plan_arrival(void *path, void *value, void *context)
+{
+    YoloSurvey *survey = context;
+    Arrival *arrival = value;
+    int64_t now = g_get_monotonic_time();
+    struct statx status;
+
+    if (now < arrival->due_at)
+        return FALSE;
+    if (!look_at(survey, path, &status))
+        return TRUE;
+    arrival->changed_at = MAX(arrival->changed_at, now - age_of(&status));
+    arrival->due_at = now + (now - arrival->changed_at) / 8;
+    g_queue_push_tail(&survey->planned, g_strdup(path));
+    return (now - arrival->changed_at) / G_USEC_PER_SEC >= ARRIVING_SECONDS;
+}
+
+static bool
+is_needed(YoloCache *cache)
+{
+    g_autoptr(GPtrArray) images = yolo_images_list(cache);
+
+    for (guint i = 0; i < images->len; i++) {
+        const YoloImageRecord *image = images->pdata[i];
+        const YoloTargets *targets = yolo_placing_sought(image);
+
+        if (targets && image->placing->prepared && image->state != YOLO_IMAGE_DAMAGED &&
+            image->state != YOLO_IMAGE_UNLOADED && yolo_targets_lack_a_place(targets))
+            return true;
+    }
+    return false;
+}
+
+void
+yolo_survey_poll(YoloSurvey *survey)
+{
+    int64_t start = g_get_monotonic_time();
+
+    if (survey->planned.length > 0 || start - survey->polled_at < survey->worked * REST_FACTOR)
+        return;
+    survey->names = 0;
+    if (!is_needed(survey->cache)) {
+        survey->walked = false;
+    } else if (!survey->walked || survey->descriptions != survey->cache->descriptions) {
+        begin(survey);
+    } else {
+        list_changed(survey);
+        g_hash_table_foreach_remove(survey->arrivals, plan_arrival, survey);
+    }
+    survey->polled_at = start;
+    survey->worked = g_get_monotonic_time() - start;
+}

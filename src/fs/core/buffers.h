@@ -1,0 +1,18 @@
+/*
+ * Buffers for misses, each YOLO_MAX_TRANSFER long and aligned for O_DIRECT. They are not from
+ * malloc, which would keep freed ones in every thread's arena for ever.
+ */
+#pragma once
+
+#include "fs/core/private.h"
+
+YoloBuffers *yolo_buffers_new(void);
+
+/* NULL if there is no memory. */
+void *yolo_buffer_take(YoloBuffers *buffers);
+
+/* `buffer` may be NULL. */
+void yolo_buffer_return(YoloBuffers *buffers, void *buffer);
+
+/* Frees those that are not in use. */
+void yolo_buffers_tidy(YoloBuffers *buffers);

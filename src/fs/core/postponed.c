@@ -1,0 +1,233 @@
+#include "fs/core/postponed.h"
+
+#include "base/lock.h"
+#include "base/proc.h"
+#include "fs/core/locks.h"
+#include "fs/core/order.h"
+#include "fs/core/requests.h"
+
+enum {
+    POLL_US = 10000,
+
+    /* With very many requests, polling takes at most this small a part of the thread's time. */
+    POLL_SHARE = 20,
+    DEADLOCK_CHECK_US = 100000,
+    LONGEST_CYCLE = 10, /* as in the kernel */
+};
+
+struct YoloPostponed {
+    YoloFs *fs;
+    void (*resume)(YoloFs *fs, YoloSlot *slot);
+    atomic_uint count; /* of all three queues */
+
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    GQueue incoming;
+    bool woken;
+
+    /* The thread's own. */
+    GQueue waiting; /* the oldest first */
+    GQueue interrupts;
+    int64_t next_check;
+};
+
+YoloPostponed *
+yolo_postponed_new(YoloFs *fs, void (*resume)(YoloFs *fs, YoloSlot *slot))
+{
+    YoloPostponed *postponed = g_new0(YoloPostponed, 1);
+
+    postponed->fs = fs;
+    postponed->resume = resume;
+    pthread_mutex_init(&postponed->lock, NULL);
+    pthread_cond_init(&postponed->changed, NULL);
+    return postponed;
+}
+
+void
+yolo_postponed_add(YoloPostponed *postponed, YoloSlot *slot)
+{
+    YOLO_LOCK_SCOPE(&postponed->lock);
+
+    slot->holder = 0;
+    postponed->count++;
+    postponed->woken = true;
+    g_queue_push_tail(&postponed->incoming, slot);
+    pthread_cond_signal(&postponed->changed);
+}
+
+void
+yolo_postponed_wake(YoloPostponed *postponed)
+{
+    if (postponed->count == 0)
+        return;
+
+    YOLO_LOCK_SCOPE(&postponed->lock);
+    postponed->woken = true;
+    pthread_cond_signal(&postponed->changed);
+}
+
+static void
+await_work(YoloPostponed *postponed, int64_t microseconds)
+{
+    YOLO_LOCK_SCOPE(&postponed->lock);
+    struct timespec deadline = yolo_deadline(microseconds);
+
+    while (postponed->count == 0)
+        pthread_cond_wait(&postponed->changed, &postponed->lock);
+    if (!postponed->woken)
+        pthread_cond_timedwait(&postponed->changed, &postponed->lock, &deadline);
+    postponed->woken = false;
+    for (YoloSlot *slot; (slot = g_queue_pop_head(&postponed->incoming));)
+        g_queue_push_tail(slot->header.opcode == FUSE_INTERRUPT ? &postponed->interrupts
+                                                                : &postponed->waiting,
+                          slot);
+}
+
+static YoloSlot *
+take(YoloPostponed *postponed, GQueue *queue, GList *link)
+{
+    YoloSlot *slot = link->data;
+
+    g_queue_delete_link(queue, link);
+    postponed->count--;
+    return slot;
+}
+
+static void
+fail(YoloPostponed *postponed, GList *link, int error)
+{
+    YoloSlot *slot = take(postponed, &postponed->waiting, link);
+
+    yolo_slot_fail(postponed->fs->slots, slot, error);
+    yolo_slot_free(postponed->fs->slots, slot);
+}
+
+/* A lock is taken here, so that the oldest request gets it. The operation takes it once more. */
+static bool
+may_go_on(YoloFs *fs, const YoloSlot *slot)
+{
+    return !yolo_order_has_earlier(fs->order, &slot->header) &&
+           (slot->header.opcode != FUSE_SETLKW ||
+            yolo_locks_set(fs, yolo_slot_arguments(slot)) != -EAGAIN);
+}
+
+static void
+resume_ready(YoloPostponed *postponed)
+{
+    for (GList *link = postponed->waiting.head, *next; link; link = next) {
+        next = link->next;
+        if (may_go_on(postponed->fs, link->data))
+            postponed->resume(postponed->fs, take(postponed, &postponed->waiting, link));
+    }
+}
+
+static int
+compare_lock_to_unique(const void *item, const void *unique)
+{
+    const YoloSlot *slot = item;
+
+    return slot->header.opcode != FUSE_SETLKW || slot->header.unique != *(const uint64_t *)unique;
+}
+
+static void
+deliver_interrupts(YoloPostponed *postponed)
+{
+    YoloFs *fs = postponed->fs;
+
+    for (GList *link = postponed->interrupts.head, *next; link; link = next) {
+        const struct fuse_interrupt_in *interrupt = yolo_slot_arguments(link->data);
+        GList *target =
+            g_queue_find_custom(&postponed->waiting, &interrupt->unique, compare_lock_to_unique);
+
+        /* Behind a release it has not been tried here, and a dead worker may have got the lock. */
+        next = link->next;
+        if (target && !yolo_order_has_earlier(fs->order, &((YoloSlot *)target->data)->header))
+            fail(postponed, target, EINTR);
+        if (!yolo_slots_is_pending(fs->slots, interrupt->unique))
+            yolo_slot_free(fs->slots, take(postponed, &postponed->interrupts, link));
+    }
+}
+
+static int
+compare_lock_to_owner(const void *item, const void *owner)
+{
+    const YoloSlot *slot = item;
+    const struct fuse_lk_in *request = yolo_slot_arguments(slot);
+
+    return slot->header.opcode != FUSE_SETLKW || request->owner != *(const uint64_t *)owner;
+}
+
+/* The source looks for deadlocks among POSIX locks alone. A request does not tell its kind. */
+static bool
+is_for_open_file(const YoloSlot *slot)
+{
+    uint64_t arguments[6];
+
+    return yolo_proc_call_arguments((pid_t)slot->header.pid, arguments) &&
+           (uint32_t)arguments[1] == F_OFD_SETLKW;
+}
+
+static bool
+is_deadlocked(YoloPostponed *postponed, const YoloSlot *first)
+{
+    const YoloSlot *chain[LONGEST_CYCLE] = {first};
+    const struct fuse_lk_in *request = yolo_slot_arguments(first);
+
+    for (int length = 1; length < LONGEST_CYCLE; length++) {
+        uint64_t blocker =
+            yolo_locks_find_blocker(postponed->fs, yolo_slot_arguments(chain[length - 1]));
+        GList *link = g_queue_find_custom(&postponed->waiting, &blocker, compare_lock_to_owner);
+
+        if (!blocker || !link)
+            return false;
+        if (blocker == request->owner) {
+            while (length > 0 && !is_for_open_file(chain[length - 1]))
+                length--;
+            return length == 0;
+        }
+        chain[length] = link->data;
+    }
+    return false;
+}
+
+/* The newest request of a cycle is the one that closed it. */
+static void
+break_deadlocks(YoloPostponed *postponed)
+{
+    int64_t start = g_get_monotonic_time();
+
+    if (postponed->waiting.length < 2 || start < postponed->next_check)
+        return;
+    for (GList *link = postponed->waiting.tail, *next; link; link = next) {
+        const YoloSlot *slot = link->data;
+
+        next = link->prev;
+        if (slot->header.opcode == FUSE_SETLKW && is_deadlocked(postponed, slot))
+            fail(postponed, link, EDEADLK);
+    }
+    postponed->next_check =
+        start + MAX(DEADLOCK_CHECK_US, POLL_SHARE * (g_get_monotonic_time() - start));
+}
+
+static void *
+run(void *data)
+{
+    YoloPostponed *postponed = data;
+
+    for (int64_t pause = POLL_US;;) {
+        await_work(postponed, pause);
+
+        int64_t start = g_get_monotonic_time();
+        resume_ready(postponed);
+        pause = CLAMP(POLL_SHARE * (g_get_monotonic_time() - start), POLL_US, G_USEC_PER_SEC);
+        deliver_interrupts(postponed);
+        break_deadlocks(postponed);
+    }
+    return NULL;
+}
+
+bool
+yolo_postponed_start(YoloPostponed *postponed)
+{
+    return yolo_thread_start("postponed", run, postponed);
+}

@@ -1,0 +1,25 @@
+/*
+ * Requests that wait, for a lock or for an earlier request (see order.h), without holding a thread.
+ * Each stays unanswered in its slot, so to a new worker it is one more request to replay, and an
+ * upgrade need not wait for it.
+ *
+ * One thread looks after them all. It tries the locks again when one is freed through the mount,
+ * and every few milliseconds for those that are held on the source's path.
+ *
+ * The kernel sends an interrupt once, and it can overtake its request. So interrupts are kept here
+ * in the same way, until their request is answered. They end only a wait for a lock: like the
+ * source, yolofs finishes whatever else it has begun.
+ */
+#pragma once
+
+#include "fs/core/private.h"
+
+/* `resume` is given each request that need wait no longer, to handle it again from the start. */
+YoloPostponed *yolo_postponed_new(YoloFs *fs, void (*resume)(YoloFs *fs, YoloSlot *slot));
+bool yolo_postponed_start(YoloPostponed *postponed);
+
+/* Takes a parked slot. */
+void yolo_postponed_add(YoloPostponed *postponed, YoloSlot *slot);
+
+/* To be called after anything that a request may be waiting for. */
+void yolo_postponed_wake(YoloPostponed *postponed);

@@ -1,0 +1,419 @@
+#include "fs/io/pages.h"
+
+#include "base/io.h"
+#include "base/lock.h"
+#include "fs/core/handles.h"
+#include "fs/core/workqueue.h"
+#include "fs/io/prefill.h"
+#include "fs/io/readahead.h"
+#include "fs/io/recorder.h"
+#include "store/stable.h"
+
+#include <errno.h>
+
+/*
+ * The kernel does not say what it has evicted, so a boot's asking for a hit has its file pushed.
+ * But a file gets only so many pushes in a period, and then relies on the last.
+ */
+enum {
+    PUSH_PERIOD_US = 10 * G_USEC_PER_SEC,
+    PUSHES_PER_PERIOD = 4,
+    PUSH_THREADS = 16,
+
+    /* A push can be held up by a miss, which a hit must not wait for. */
+    PUSH_PATIENCE_US = 500000,
+
+    /* How long a boot lasts, and so gets evicted blocks pushed again. */
+    BOOT_US = 120 * G_USEC_PER_SEC,
+};
+
+struct YoloPages {
+    YoloLane *healers;
+    pthread_mutex_t lock; /* guards every node's `pages` */
+    pthread_cond_t not_busy;
+};
+
+static void
+lock_when_idle(YoloPages *pages, YoloNode *node)
+{
+    pthread_mutex_lock(&pages->lock);
+    while (node->pages.busy)
+        pthread_cond_wait(&pages->not_busy, &pages->lock);
+}
+
+/* Makes the node busy, and lets go of the lock. */
+static void
+begin_busy(YoloPages *pages, YoloNode *node, bool pushing)
+{
+    node->pages.busy = true;
+    node->pages.pushing = pushing;
+    pthread_mutex_unlock(&pages->lock);
+}
+
+static void
+end_busy(YoloPages *pages, YoloNode *node)
+{
+    YOLO_LOCK_SCOPE(&pages->lock);
+
+    node->pages.busy = false;
+    node->pages.pushing = false;
+    pthread_cond_broadcast(&pages->not_busy);
+}
+
+/* A dead worker's push goes on when the miss that held it up is answered. */
+static void
+await_dead_pusher(YoloNode *node)
+{
+    YoloThreadId pusher = node->pusher;
+
+    if (pusher && pusher >> 32 != yolo_thread_self() >> 32) {
+        yolo_thread_await_end(pusher);
+        atomic_compare_exchange_strong(&node->pusher, &pusher, 0);
+    }
+}
+
+static void
+push(YoloFs *fs, YoloNode *node, const YoloMap *map, YoloRange held)
+{
+    await_dead_pusher(node);
+    node->pusher = yolo_thread_self();
+    yolo_push_map(fs, yolo_node_id(fs->nodes, node), map, held);
+    node->pusher = 0;
+}
+
+static void
+empty(YoloFs *fs, YoloNode *node)
+{
+    await_dead_pusher(node);
+    fuse_lowlevel_notify_inval_inode(fs->session, yolo_node_id(fs->nodes, node), 0, 0);
+    node->pages.refusals_lost = false;
+}
+
+/* Called with the lock, so that a capture's yolo_pages_drop() comes wholly before or after. */
+static YoloMap *
+map_to_push(YoloFs *fs, YoloNode *node)
+{
+    if (node->pages.writers > 0 || yolo_recorders_cover(fs, node))
+        return NULL;
+    return yolo_fs_map(fs, node);
+}
+
+static bool
+starts_period(const YoloNodePages *pages, const YoloMap *map)
+{
+    return pages->pushed != map->serial ||
+           g_get_monotonic_time() - pages->period_start > PUSH_PERIOD_US;
+}
+
+static bool
+may_push_again(const YoloNodePages *pages, const YoloMap *map)
+{
+    return starts_period(pages, map) || pages->pushes < PUSHES_PER_PERIOD;
+}
+
+/* A container opens the same libraries over and over, and is given each once at most. */
+static bool
+is_worth_pushing_again(YoloFs *fs, const YoloNode *node, const YoloMap *map)
+{
+    int64_t stale_before = node->layer ? yolo_layers_stale_before(fs->layers, node->layer) : 0;
+
+    if (stale_before == 0)
+        return may_push_again(&node->pages, map);
+    return node->pages.pushed != map->serial || node->pages.pushed_at < stale_before;
+}
+
+static void
+note_push(YoloNodePages *pages, const YoloMap *map)
+{
+    pages->pushed_at = g_get_monotonic_time();
+    if (starts_period(pages, map)) {
+        pages->period_start = g_get_monotonic_time();
+        pages->pushes = 0;
+    }
+    pages->pushed = map->serial;
+    pages->pushes++;
+}
+
+typedef struct {
+    YoloNodeRef ref;
+    YoloRange held;
+} Healing;
+
+static void
+heal(void *item, void *context)
+{
+    g_autofree Healing *job = item;
+    g_auto(YoloNodeRef) ref = job->ref;
+    YoloNodePages *pages = &ref.node->pages;
+    YoloFs *fs = context;
+
+    lock_when_idle(fs->pages, ref.node);
+    g_autoptr(YoloMap) map = pages->handles > 0 ? map_to_push(fs, ref.node) : NULL;
+    bool pushing = map && may_push_again(pages, map);
+    if (pushing)
+        note_push(pages, map);
+    begin_busy(fs->pages, ref.node, pushing);
+    if (pushing)
+        push(fs, ref.node, map, job->held);
+    pages->healing = false;
+    end_busy(fs->pages, ref.node);
+}
+
+YoloPages *
+yolo_pages_new(YoloFs *fs)
+{
+    YoloPages *pages = g_new(YoloPages, 1);
+
+    fs->readahead = yolo_readahead_new();
+    pages->healers = yolo_lane_new("push", PUSH_THREADS, heal, fs);
+    pthread_mutex_init(&pages->lock, NULL);
+    pthread_cond_init(&pages->not_busy, NULL);
+    return pages;
+}
+
+void
+yolo_pages_begin_write(YoloFs *fs, YoloNode *node)
+{
+    /* Not for an emptying too: that waits for writeback, which a truncate has the kernel hold up.
+     */
+    pthread_mutex_lock(&fs->pages->lock);
+    while (node->pages.pushing)
+        pthread_cond_wait(&fs->pages->not_busy, &fs->pages->lock);
+    node->pages.writers++;
+    pthread_mutex_unlock(&fs->pages->lock);
+    await_dead_pusher(node);
+}
+
+void
+yolo_pages_end_write(YoloFs *fs, YoloNode *node)
+{
+    YOLO_LOCK_SCOPE(&fs->pages->lock);
+
+    node->pages.writers--;
+}
+
+bool
+yolo_pages_has_writers(YoloFs *fs, const YoloNode *node)
+{
+    YOLO_LOCK_SCOPE(&fs->pages->lock);
+
+    return node->pages.writers > 0;
+}
+
+void
+yolo_pages_add_handle(YoloFs *fs, const YoloHandle *handle)
+{
+    if (yolo_handle_is_writable(handle))
+        yolo_pages_begin_write(fs, handle->node);
+
+    YOLO_LOCK_SCOPE(&fs->pages->lock);
+    handle->node->pages.handles++;
+}
+
+/* The kernel empties the cache after the open's reply, and before the handle can be used. */
+void
+yolo_pages_note_read(YoloFs *fs, YoloHandle *handle)
+{
+    if (!handle->pages.dropping)
+        return;
+
+    YOLO_LOCK_SCOPE(&fs->pages->lock);
+    handle->pages.dropping = false;
+    if (handle->node->pages.dropping == yolo_table_id(fs->handles, handle))
+        handle->node->pages.dropping = 0;
+}
+
+void
+yolo_pages_remove_handle(YoloFs *fs, YoloHandle *handle)
+{
+    yolo_pages_note_read(fs, handle);
+
+    pthread_mutex_lock(&fs->pages->lock);
+    bool last = --handle->node->pages.handles == 0;
+    handle->node->pages.writers -= yolo_handle_is_writable(handle);
+    pthread_mutex_unlock(&fs->pages->lock);
+    if (last)
+        yolo_readahead_sweep(fs, handle->node);
+}
+
+static bool
+has_version(const YoloNodePages *pages, const YoloFingerprint *seen, const YoloMap *map)
+{
+    return pages->valid && (yolo_fingerprint_equal(&pages->fingerprint, seen) ||
+                            (map && map->version == pages->version));
+}
+
+static bool
+holds(const YoloNodePages *pages, const YoloFingerprint *seen, const YoloMap *map)
+{
+    return !pages->dropping && has_version(pages, seen, map);
+}
+
+bool
+yolo_pages_are_current(YoloFs *fs, const YoloNode *node, const YoloFingerprint *seen)
+{
+    g_autoptr(YoloMap) bound = yolo_fs_map(fs, node);
+    YOLO_LOCK_SCOPE(&fs->pages->lock);
+
+    return !node->pages.refusals_lost && has_version(&node->pages, seen, bound);
+}
+
+bool
+yolo_pages_await_emptying(YoloFs *fs, YoloHandle *handle)
+{
+    const YoloNodePages *pages = &handle->node->pages;
+
+    yolo_pages_note_read(fs, handle);
+
+    YOLO_LOCK_SCOPE(&fs->pages->lock);
+    while (pages->busy && !pages->pushing)
+        pthread_cond_wait(&fs->pages->not_busy, &fs->pages->lock);
+    return !pages->dropping;
+}
+
+/*
+ * A fault or a splice goes by the size that the kernel last saw, and does not ask again. Like a
+ * push, this must not race with a truncate. The node is busy.
+ */
+static void
+extend(YoloFs *fs, YoloNode *node)
+{
+    g_auto(YoloFd) fd = yolo_reopen_unnoticed(node->fd);
+
+    pthread_mutex_lock(&fs->pages->lock);
+    bool unwritten = node->pages.writers == 0;
+    begin_busy(fs->pages, node, unwritten);
+    if (unwritten) {
+        node->pusher = yolo_thread_self();
+        yolo_push_end(fs, yolo_node_id(fs->nodes, node), fd);
+        node->pusher = 0;
+    }
+}
+
+void
+yolo_pages_renew(YoloFs *fs, YoloNode *node, const YoloFingerprint *seen, bool stable)
+{
+    g_autoptr(YoloMap) bound = yolo_fs_map(fs, node);
+    YoloNodePages *pages = &node->pages;
+
+    lock_when_idle(fs->pages, node);
+    bool grown = seen->size > pages->fingerprint.size;
+    pages->busy = true;
+    pages->fingerprint = *seen;
+    pages->version = bound ? bound->version : 0;
+    pages->valid = stable;
+    pages->pushed = pages->dropping = 0;
+    begin_busy(fs->pages, node, false);
+    empty(fs, node);
+    if (grown)
+        extend(fs, node);
+    end_busy(fs->pages, node);
+}
+
+bool
+yolo_pages_open(YoloFs *fs, YoloHandle *handle, const YoloFingerprint *seen)
+{
+    YoloNode *node = handle->node;
+    YoloNodePages *pages = &node->pages;
+    g_autoptr(YoloMap) bound = yolo_fs_map(fs, node);
+    bool direct = handle->flags & O_DIRECT;
+    bool wants_push = handle->pages.booted_at && !direct;
+
+    /* A direct reader has no use for the cache, and need not wait for it to be emptied. */
+    pthread_mutex_lock(&fs->pages->lock);
+    bool settled = holds(pages, seen, bound) && !(bound && wants_push) &&
+                   (!pages->busy || pages->pushing || direct);
+    handle->pages.found_prefilled = settled && !direct && pages->pushed != 0;
+    pthread_mutex_unlock(&fs->pages->lock);
+    if (settled)
+        return true;
+
+    int reader = handle->fds[yolo_fd_kind(handle->flags)];
+    bool quiet = bound || node->layer || (reader >= 0 && yolo_quiet_now(reader, seen));
+
+    lock_when_idle(fs->pages, node);
+    bool current = holds(pages, seen, bound);
+    g_autoptr(YoloMap) map = map_to_push(fs, node);
+    bool pushing = map && wants_push && (!current || is_worth_pushing_again(fs, node, map));
+
+    /* Left to the kernel, the emptying would come after a push, and later opens would repeat it. */
+    bool emptying = !current && map && !direct;
+
+    /* Busy first: a successor believes nothing of a node that was busy. */
+    pages->busy = true;
+    pages->fingerprint = *seen;
+    if (!current)
+        pages->version = bound ? bound->version : 0;
+    pages->valid = current || quiet;
+    if (!current) {
+        pages->pushed = 0;
+        pages->dropping = emptying ? 0 : yolo_table_id(fs->handles, handle);
+        handle->pages.dropping = !emptying;
+    }
+    if (pushing)
+        note_push(pages, map);
+    begin_busy(fs->pages, node, pushing);
+    if (emptying)
+        empty(fs, node);
+    if (pushing)
+        push(fs, node, map, (YoloRange){0});
+    else if (!current)
+        await_dead_pusher(node);
+    end_busy(fs->pages, node);
+    return current || emptying;
+}
+
+static bool
+is_booting(const YoloHandle *handle)
+{
+    return handle->pages.booted_at && !yolo_handle_is_writable(handle) &&
+           g_get_monotonic_time() - handle->pages.booted_at <= BOOT_US;
+}
+
+bool
+yolo_pages_hit_may_wait(YoloFs *fs, const YoloHandle *handle, const YoloMap *map)
+{
+    const YoloNodePages *pages = &handle->node->pages;
+
+    if (!is_booting(handle) || pages->healing || !yolo_map_is_in_ram(map) ||
+        yolo_recorders_cover(fs, handle->node))
+        return false;
+
+    YOLO_LOCK_SCOPE(&fs->pages->lock);
+    return pages->pushed != map->serial && pages->writers == 0 && !pages->busy;
+}
+
+void
+yolo_pages_note_hit(YoloFs *fs, YoloHandle *handle, const YoloMap *map, YoloRange read)
+{
+    bool waiting = yolo_pages_hit_may_wait(fs, handle, map);
+    Healing job = {.held = waiting ? read : (YoloRange){0}};
+    YoloNodePages *pages = &handle->node->pages;
+
+    if (!is_booting(handle) || atomic_exchange(&pages->healing, true) ||
+        yolo_node_hold(fs->nodes, handle->node_id, &job.ref) < 0)
+        return;
+    yolo_lane_push(fs->pages->healers, g_memdup2(&job, sizeof job));
+
+    YOLO_LOCK_SCOPE(&fs->pages->lock);
+    struct timespec deadline = yolo_deadline(PUSH_PATIENCE_US);
+    while (waiting && pages->healing &&
+           pthread_cond_timedwait(&fs->pages->not_busy, &fs->pages->lock, &deadline) != ETIMEDOUT)
+        continue;
+}
+
+void
+yolo_pages_drop(YoloFs *fs, YoloNode *node)
+{
+    lock_when_idle(fs->pages, node);
+    bool open = node->pages.handles > 0;
+    node->pages.pushed = 0;
+    node->pages.valid = false;
+    if (!open) {
+        pthread_mutex_unlock(&fs->pages->lock);
+        return;
+    }
+    begin_busy(fs->pages, node, false);
+    empty(fs, node);
+    end_busy(fs->pages, node);
+}

@@ -1,0 +1,293 @@
+/* The read path. */
+#include "fs/ops/operations.h"
+
+#include "fs/core/buffers.h"
+#include "fs/core/handles.h"
+#include "fs/core/requests.h"
+#include "fs/io/boot_detector.h"
+#include "fs/io/boots.h"
+#include "fs/io/layer_nodes.h"
+#include "fs/io/pages.h"
+#include "fs/io/passthrough.h"
+#include "fs/io/readahead.h"
+#include "fs/io/recorder.h"
+
+#include <unistd.h>
+
+/* Runs start and end on blocks, except at the ends of a request. */
+enum {
+    MAX_RUNS = YOLO_MAX_TRANSFER / YOLO_BLOCK_SIZE + 1,
+    SECTOR_SIZE = 512
+};
+
+typedef struct {
+    struct iovec runs[MAX_RUNS];
+    int count;
+    uint64_t hit_bytes;
+    uint64_t miss_bytes;
+    void *buffer; /* for what is not in RAM */
+} Answer;
+
+/* Passes through libfuse the map by which a read was found to need only RAM. */
+static _Thread_local YoloMap *chosen_map;
+
+/* Only a read for the page cache names no owner. */
+static bool
+may_be_readahead(const YoloHandle *handle, int flags, bool has_owner)
+{
+    return !has_owner && !(flags & O_DIRECT) && !handle->backing;
+}
+
+static YoloNeed
+need_with(YoloFs *fs, const YoloHandle *handle, const YoloMap *map, const struct fuse_read_in *read)
+{
+    if (!map)
+        return YOLO_NEEDS_SOURCE;
+
+    bool cached =
+        may_be_readahead(handle, (int)read->flags, read->read_flags & FUSE_READ_LOCKOWNER);
+    if (cached && yolo_readahead_is_unwanted(fs, handle, map, read->offset, read->size))
+        return YOLO_NEEDS_RAM;
+
+    YoloNeed need = yolo_map_need(map, read->offset, read->offset + read->size);
+    return cached && need == YOLO_NEEDS_RAM && yolo_pages_hit_may_wait(fs, handle, map)
+               ? YOLO_NEEDS_STORE
+               : need;
+}
+
+/*
+ * A write behind the mount or to a backing file shows only in the fingerprint. The inode is in the
+ * kernel's cache, so a stat reads no disk. Files that have a server are left to revalidate.h.
+ * Takes the reference to `map`, and returns the map that holds now, or NULL.
+ */
+static YoloMap *
+check_map(YoloFs *fs, const YoloHandle *handle, YoloMap *map)
+{
+    g_autoptr(YoloMap) held = map;
+    const YoloNode *node = handle->node;
+    YoloFingerprint seen;
+
+    if (!map || node->layer || (node->pages.remote && !handle->backing))
+        return g_steal_pointer(&held);
+    if (!yolo_fingerprint_take(node->fd, &seen))
+        return NULL;
+    if (yolo_fingerprint_equal(&seen, &map->fingerprint))
+        return g_steal_pointer(&held);
+
+    /* A chown or a utime changes the fingerprint and keeps the map. */
+    yolo_served_check(fs->served, &seen);
+    return yolo_fs_map(fs, node);
+}
+
+YoloNeed
+yolo_read_try_from_ram(YoloFs *fs, YoloSlot *slot)
+{
+    const struct fuse_read_in *read = yolo_slot_arguments(slot);
+    YoloHandle *handle = yolo_table_get(fs->handles, read->fh);
+    g_autoptr(YoloMap) map = handle ? yolo_fs_map(fs, handle->node) : NULL;
+    YoloNeed need = need_with(fs, handle, map, read);
+
+    if (need != YOLO_NEEDS_SOURCE && !handle->has_hit)
+        handle->has_hit = true;
+    if (need != YOLO_NEEDS_RAM)
+        return need;
+
+    g_autoptr(YoloMap) checked = check_map(fs, handle, yolo_map_ref(map));
+    if (checked != map)
+        return YOLO_NEEDS_SOURCE;
+    chosen_map = map;
+    yolo_slot_process(slot, fs->session);
+    chosen_map = NULL;
+    return YOLO_NEEDS_RAM;
+}
+
+/* The kernel takes a short answer for the end of the file, so an error must never give one. */
+static ssize_t
+read_source(int fd, bool direct, char *buffer, size_t size, uint64_t offset)
+{
+    size_t done = 0;
+
+    while (done < size) {
+        ssize_t count =
+            TEMP_FAILURE_RETRY(pread(fd, buffer + done, size - done, (off_t)(offset + done)));
+
+        if (count < 0)
+            return -errno;
+        done += (size_t)count;
+
+        /* Only the file's end gives part of a sector, and a direct read cannot go on from it. */
+        if (count == 0 || (direct && count % SECTOR_SIZE != 0))
+            break;
+    }
+    return (ssize_t)done;
+}
+
+/* Puts a run that is not in RAM at `data`. Returns its length, or -errno. */
+static ssize_t
+read_run(YoloFs *fs, YoloHandle *handle, int flags, YoloSpan *run, uint64_t end, char *data)
+{
+    if (run->resident && yolo_span_fetch(run, data))
+        return (ssize_t)run->length;
+
+    /* If the store has failed, the rest comes from the source, as one read that is aligned. */
+    if (run->resident)
+        *run = yolo_map_run(NULL, run->offset, end);
+
+    int fd = yolo_handle_fd(fs, handle, yolo_fd_kind(flags));
+    return fd < 0 ? fd : read_source(fd, flags & O_DIRECT, data, run->length, run->offset);
+}
+
+static int
+gather(YoloFs *fs, YoloHandle *handle, const YoloMap *map, int flags, uint64_t start, size_t size,
+       Answer *answer)
+{
+    bool direct = flags & O_DIRECT;
+
+    if (size > YOLO_MAX_TRANSFER)
+        return -EINVAL;
+
+    /* QEMU learns the source's alignment from this error, which a hit has to give as well. */
+    if (direct && handle->direct_alignment && (start | size) % handle->direct_alignment != 0)
+        return -EINVAL;
+
+    for (uint64_t offset = start; offset < start + size;) {
+        YoloSpan run = yolo_map_run(map, offset, start + size);
+        struct iovec *part = &answer->runs[answer->count];
+
+        if (run.length == 0)
+            break;
+        *part = (struct iovec){(void *)run.data, run.length};
+        if (!run.data) {
+            if (!answer->buffer && !(answer->buffer = yolo_buffer_take(fs->buffers)))
+                return -ENOMEM;
+
+            char *data = (char *)answer->buffer + (offset - start);
+            ssize_t count = read_run(fs, handle, flags, &run, start + size, data);
+            if (count < 0)
+                return (int)count;
+            *part = (struct iovec){data, (size_t)count};
+        }
+        if (run.resident) {
+            answer->hit_bytes += part->iov_len;
+            run.resident->usage->hit_bytes += part->iov_len;
+        } else {
+            answer->miss_bytes += part->iov_len;
+        }
+        answer->count++;
+        if (part->iov_len < run.length)
+            break;
+        offset += run.length;
+    }
+    return 0;
+}
+
+static void
+account(YoloFs *fs, YoloHandle *handle, const YoloMap *map, uint64_t offset, const Answer *answer)
+{
+    const YoloNode *node = handle->node;
+    uint64_t length = answer->hit_bytes + answer->miss_bytes;
+
+    fs->state->pages.hit_bytes += answer->hit_bytes;
+    fs->state->pages.miss_bytes += answer->miss_bytes;
+    yolo_map_count_misses(map, answer->miss_bytes);
+    if (!map && handle->pages.covered) {
+        g_autofree char *path = yolo_node_path(fs->nodes, node);
+
+        if (path)
+            yolo_served_count_misses(fs->served, path, answer->miss_bytes);
+    }
+    if (answer->miss_bytes > 0 && node->layer && yolo_node_recording(node) == 0)
+        yolo_layers_add_misses(fs->layers, node->layer, answer->miss_bytes);
+    yolo_recorders_note_read(fs, node, offset, length);
+    yolo_watch_note_read(fs, handle, offset, length, answer->miss_bytes);
+}
+
+static YoloMap *
+current_map(YoloFs *fs, const YoloHandle *handle)
+{
+    if (chosen_map)
+        return yolo_map_ref(chosen_map);
+    yolo_served_await_opening(fs->served);
+    return check_map(fs, handle, yolo_fs_map(fs, handle->node));
+}
+
+static int
+answer_read(YoloFs *fs, YoloHandle *handle, const YoloMap *map, uint64_t offset, size_t size,
+            const struct fuse_file_info *info, Answer *answer)
+{
+    bool cached = may_be_readahead(handle, info->flags, info->lock_owner != 0);
+
+    if (yolo_passthrough_refuses_read(fs, handle, info))
+        return -EINVAL;
+
+    /* A replay may be the kernel's second request, whose pages the dead worker had struck off. */
+    if (cached && !yolo_is_replay() && yolo_readahead_refuse(fs, handle, map, offset, size))
+        return -EIO;
+
+    int result = gather(fs, handle, map, info->flags, offset, size, answer);
+    if (result < 0)
+        return result;
+    if (cached) {
+        yolo_readahead_note_answer(fs, handle->node, offset, size);
+        handle->pages.hitting = answer->miss_bytes == 0;
+    }
+    account(fs, handle, map, offset, answer);
+    yolo_pages_note_read(fs, handle);
+
+    /* In this order, so that a read waits only if need_with() could tell. */
+    if (cached && answer->hit_bytes > 0)
+        yolo_pages_note_hit(fs, handle, map, (YoloRange){offset, offset + size});
+    yolo_boot_note_read(fs, handle, offset, answer->hit_bytes + answer->miss_bytes);
+    return 0;
+}
+
+static void
+op_read(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED, size_t size, off_t offset,
+        struct fuse_file_info *info)
+{
+    YoloFs *fs = yolo_fs_of(req);
+    YoloHandle *handle = yolo_handle_get(fs, info);
+    g_autoptr(YoloMap) map = handle ? current_map(fs, handle) : NULL;
+    Answer answer;
+
+    answer.count = 0;
+    answer.hit_bytes = answer.miss_bytes = 0;
+    answer.buffer = NULL;
+
+    int result =
+        handle ? answer_read(fs, handle, map, (uint64_t)offset, size, info, &answer) : -EBADF;
+    if (result < 0)
+        fuse_reply_err(req, -result);
+    else
+        fuse_reply_iov(req, answer.runs, answer.count);
+    yolo_buffer_return(fs->buffers, answer.buffer);
+}
+
+static void
+op_lseek(fuse_req_t req, fuse_ino_t id, off_t offset, int whence, struct fuse_file_info *info)
+{
+    YoloFs *fs = yolo_fs_of(req);
+    g_autoptr(YoloEntry) entry = yolo_layer_entry(fs, id);
+
+    /* An overlay asks this of every file that it copies up. */
+    if (yolo_layer_count(fs, id,
+                         entry && entry->dense && (uint64_t)offset < entry->status.stx_size)) {
+        fuse_reply_lseek(req, whence == SEEK_DATA ? offset : (off_t)entry->status.stx_size);
+        return;
+    }
+
+    int fd = yolo_handle_any_fd(fs, yolo_handle_get(fs, info));
+    off_t found = fd < 0 ? -1 : lseek(fd, offset, whence);
+
+    if (found < 0)
+        fuse_reply_err(req, fd < 0 ? -fd : errno);
+    else
+        fuse_reply_lseek(req, found);
+}
+
+void
+yolo_add_read_operations(struct fuse_lowlevel_ops *operations)
+{
+    operations->read = op_read;
+    operations->lseek = op_lseek;
+}

@@ -1,0 +1,50 @@
+/*
+ * A file is quiet when its next change is sure to change its fingerprint: nobody has it open for
+ * writing, and the clock has moved on from its ctime. Only what is learnt of a quiet file stays
+ * true for as long as its fingerprint holds.
+ *
+ * The process must ignore SIGIO, which the kernel sends when a writer meets a lease.
+ */
+#pragma once
+
+#include "base/fingerprint.h"
+
+#include <glib.h>
+
+/* Opens a regular file beneath `source_fd` for reading, through no symbolic link. */
+int yolo_quiet_open(int source_fd, const char *path, YoloFingerprint *fingerprint, GError **error);
+
+/* Reads blocks, padded with zeros past the file's end. Returns the bytes that it had, or -1. */
+ssize_t yolo_quiet_read(int fd, uint8_t *data, uint64_t first, size_t blocks, GError **error);
+
+/* Whether the file, open for reading, is quiet at this moment. */
+bool yolo_quiet_now(int fd, const YoloFingerprint *fingerprint);
+
+/* Whether nobody on this host has it open for writing, as far as can be told. */
+bool yolo_quiet_lacks_writer(int fd);
+
+/* Waits out the clock. Fails with G_IO_ERROR_BUSY if the file has a writer. */
+bool yolo_quiet_await(int fd, const YoloFingerprint *fingerprint, GError **error);
+
+/* Lets a long series of files share one flush of their filesystem. Starts as zeros. */
+typedef struct {
+    unsigned files;
+    uint64_t device;
+    uint64_t synced_at;
+} YoloSyncer;
+
+/* Makes sure that a power cut cannot leave other data under the same fingerprint. */
+bool yolo_quiet_sync(YoloSyncer *syncer, int fd, const YoloFingerprint *fingerprint,
+                     GError **error);
+
+/* Fails with G_IO_ERROR_BUSY if the file no longer has this fingerprint. */
+bool yolo_quiet_confirm(int fd, const YoloFingerprint *fingerprint, GError **error);
+
+/* Sets G_IO_ERROR_BUSY, and returns false. */
+bool yolo_quiet_fail_busy(GError **error, const char *why);
+
+/* Keeps writers waiting until `fd` is closed. Fails if there is one already. */
+bool yolo_quiet_hold(int fd);
+
+/* Waits until a held file is quiet at its new fingerprint. False if a writer has come. */
+bool yolo_quiet_held_through(int fd, const YoloFingerprint *fingerprint);
