@@ -5,6 +5,7 @@ import json
 import pytest
 
 from harness import MIB, run
+from harness.counts import Count
 from harness.namespace import CHECKOUT, built_programs
 from yololab.containers import Host
 from yololab.disk import MKFS, emulated_disk
@@ -68,7 +69,8 @@ def test_a_learnt_server_reads_nothing_of_its_layers(scratch, name, filesystem):
                 # XFS copies a file up by sharing its blocks, and the copy has its own page cache.
                 # PostgreSQL opens these two for writing, and reads them, before it is ready.
                 copied_up = {"pg_control", "1262"} if filesystem == "xfs" else set()
-                assert {path.name for path in extents.owners(served.reads)} <= copied_up, image.name
+                read = {path.name for path in extents.owners(served.reads)} - copied_up
+                assert Count(len(read)) == 0, (image.name, read)
 
 
 @pytest.mark.full

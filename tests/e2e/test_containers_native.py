@@ -50,13 +50,15 @@ class NativeSite(Site):
     host: Host = None
 
     def layer_reads(self, script, *, image=None, **settings):
-        """Runs a container on the cold disk, and names what each read of its layers was for."""
+        """Runs a container on the cold disk, and counts the reads of its layers."""
         extents = Extents(self.engine.layers(image or self.image), self.host.disk.filesystem)
         self.host.make_cold()
         with self.host.disk.logging_reads() as reads:
             self.run(script, image=image, **settings)
         self.engine.remove_containers()
-        return [str(path) for path in extents.owners(reads)]
+        owners = extents.owners(reads)
+        print("read from the disk:", *owners)
+        return Count(len(owners))
 
     def await_learnt(self, starts=0):
         """Returns the one boot image, once it is pinned and nothing more is being recorded."""
@@ -107,15 +109,16 @@ def only(*names):
     return pytest.mark.parametrize("running", params(*names), indirect=True)
 
 
+@pytest.mark.page_cache
 def test_a_plain_start_is_noticed_learnt_and_served(site):
     site.mount.start()
-    assert len(site.layer_reads(APPLICATION)) > 20
+    assert site.layer_reads(APPLICATION) > 20
     learnt = site.await_learnt()
     assert learnt["pinned_bytes"] > MIB
     assert learnt["pinned_names"] > 20
 
     served = site.mount.status()["starts_served"]
-    assert site.layer_reads(APPLICATION) == []
+    assert site.layer_reads(APPLICATION) == 0
     again = site.await_learnt(served + 1)
     assert (again["name"], again["last_start_miss_bytes"]) == (learnt["name"], 0)
     status = site.mount.status()
@@ -124,7 +127,7 @@ def test_a_plain_start_is_noticed_learnt_and_served(site):
 
     site.mount.remount()
     site.await_learnt()
-    assert site.layer_reads(APPLICATION) == []
+    assert site.layer_reads(APPLICATION) == 0
 
 
 @pytest.mark.page_cache
@@ -143,10 +146,11 @@ def test_a_start_is_learnt_with_everything_cached_and_nothing_is_evicted(site):
     # The kernel may reclaim pages by itself. It does not count those that a program drops.
     lost = cached - sum(map(resident_bytes, files))
     assert Count(lost) <= (reclaimed_pages() - reclaimed) * mmap.PAGESIZE
-    assert site.layer_reads(APPLICATION) == []
+    assert site.layer_reads(APPLICATION) == 0
 
 
 @only("docker", "containerd2", "podman5-crun", "docker26-containerd-store")
+@pytest.mark.page_cache
 def test_a_capture_of_a_plain_command_is_served(site):
     site.mount.options.remove("learn")
     site.mount.start()
@@ -154,10 +158,11 @@ def test_a_capture_of_a_plain_command_is_served(site):
     site.engine.remove_containers()
     assert site.await_learnt()["name"] == "application"
     for _ in range(2):
-        assert site.layer_reads(APPLICATION) == []
+        assert site.layer_reads(APPLICATION) == 0
 
 
 @only("docker")
+@pytest.mark.page_cache
 def test_an_exact_capture_under_layers_fuse_is_served_natively(site):
     site.mount.options = ["allow_other", "layers=fuse"]
     site.mount.start()
@@ -166,36 +171,38 @@ def test_an_exact_capture_under_layers_fuse_is_served_natively(site):
     site.mount.options = ["allow_other"]
     site.mount.remount()
     site.await_learnt()
-    assert site.layer_reads(APPLICATION) == []
+    assert site.layer_reads(APPLICATION) == 0
 
 
 @only("docker", "containerd1.7", "podman5-runc")
+@pytest.mark.page_cache
 def test_the_runtime_yolo_is_served_on_the_engines_own_overlay(site):
     site.mount.start()
     script = "grep -c -E ' / / .*lowerdir=fd/' /proc/self/mountinfo || true; " + APPLICATION
     assert site.run(script, wrapped=True).startswith("0\n")
     site.engine.remove_containers()
     site.await_learnt()
-    assert site.layer_reads(script, wrapped=True) == []
+    assert site.layer_reads(script, wrapped=True) == 0
     assert site.mount.status()["starts_bypassed"] == 0
 
 
 @only("docker")
+@pytest.mark.page_cache
 def test_a_start_under_a_memory_limit_is_served_once_its_container_has_gone(site):
     site.mount.start()
-    assert len(site.layer_reads(APPLICATION, options=["--memory=64m"])) > 20
+    assert site.layer_reads(APPLICATION, options=["--memory=64m"]) > 20
     site.await_learnt()
     site.mount.wait_until(lambda status: status["images"][0]["pinned_bytes"] > MIB)
-    assert site.layer_reads(APPLICATION, options=["--memory=64m"]) == []
+    assert site.layer_reads(APPLICATION, options=["--memory=64m"]) == 0
 
 
 def check_convergence(site, first, second, image):
     site.mount.start()
     for script in (first, second):
-        assert len(site.layer_reads(script, image=image)) > 5
+        assert site.layer_reads(script, image=image) > 5
         site.await_learnt()
     for script in (first, second):
-        assert site.layer_reads(script, image=image) == []
+        assert site.layer_reads(script, image=image) == 0
         assert site.await_learnt()["last_start_miss_bytes"] == 0
 
 

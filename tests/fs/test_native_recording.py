@@ -126,6 +126,14 @@ def test_of_a_large_file_only_what_is_read_is_learnt(mount, container, cold):
 
 
 @pytest.mark.page_cache
+@pytest.mark.parametrize(("name", "mode"), [("program", 0o755), ("libc.so.6", 0o644)])
+def test_the_first_page_of_a_program_is_learnt_without_a_mark(mount, container, name, mode):
+    write_in_pages(container.layers[0] / name, MIB).chmod(mode)
+    start(mount, container, f"os.pread(os.open('{name}', os.O_RDONLY), 4096, 512 << 10)")
+    assert contents(mount)[0] == {f"0/diff/{name}": 2 * BLOCK}
+
+
+@pytest.mark.page_cache
 def test_what_a_process_had_mapped_when_it_ended_is_learnt(mount, container):
     write_in_pages(container.layers[0] / "large", 8 * MIB)
     for _ in range(2):

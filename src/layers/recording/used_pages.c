@@ -198,6 +198,20 @@ fill_holes(uint8_t *pages, size_t count)
     }
 }
 
+/*
+ * A loader reads a program's first page more than once. The second read takes the mark away again
+ * if the page is still in another processor's batch of new pages. A short script has no other page.
+ */
+static void
+add_first_page_of_program(int fd, const char *path, uint8_t *pages, size_t count)
+{
+    struct stat status;
+    bool is_program = strstr(path, ".so") || (fstat(fd, &status) == 0 && status.st_mode & S_IXUSR);
+
+    if (is_program && (count == 1 || memchr(pages, 1, count)))
+        pages[0] = 1;
+}
+
 static void
 collect_file(const YoloUsedPages *used, YoloPageFlags *flags, const char *path, File *file)
 {
@@ -207,6 +221,8 @@ collect_file(const YoloUsedPages *used, YoloPageFlags *flags, const char *path, 
     if (!memchr(pages, 1, file->count))
         return;
     yolo_page_flags_keep_used(flags, fd, pages, file->count);
+    if (!file->is_known)
+        add_first_page_of_program(fd, path, pages, file->count);
     if (file->is_known) {
         add_unmarked_arrivals(fd, file, pages);
     } else if (file->count * used->page_size <= FAULT_AROUND) {
