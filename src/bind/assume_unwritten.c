@@ -9,60 +9,62 @@ enum {
 };
 
 bool
-yolo_served_is_vouched_for(YoloServed *served, const YoloFingerprint *seen)
+yolo_bound_is_assumed_unwritten(YoloBoundFiles *bound_files, const YoloFingerprint *seen)
 {
-    pthread_rwlock_rdlock(&served->lock);
-    const YoloFingerprint *then = g_hash_table_lookup(served->vouched, seen);
+    pthread_rwlock_rdlock(&bound_files->lock);
+    const YoloFingerprint *then = g_hash_table_lookup(bound_files->assumed_unwritten, seen);
     bool unwritten = then && yolo_fingerprint_same_data(then, seen);
-    pthread_rwlock_unlock(&served->lock);
+    pthread_rwlock_unlock(&bound_files->lock);
     return unwritten;
 }
 
 static bool
-is_bound(YoloServed *served, const YoloFingerprint *seen)
+is_bound(YoloBoundFiles *bound_files, const YoloFingerprint *seen)
 {
-    pthread_rwlock_rdlock(&served->lock);
-    const YoloServedFile *file = g_hash_table_lookup(served->files, seen);
+    pthread_rwlock_rdlock(&bound_files->lock);
+    const YoloBoundFile *file = g_hash_table_lookup(bound_files->files, seen);
     bool bound = file && file->map && yolo_fingerprint_same_data(&file->fingerprint, seen);
-    pthread_rwlock_unlock(&served->lock);
+    pthread_rwlock_unlock(&bound_files->lock);
     return bound;
 }
 
 static bool
-is_quiet(int fd, const YoloFingerprint *seen)
+is_stable(int fd, const YoloFingerprint *seen)
 {
     return seen->size < WORTH_A_WAIT
-               ? yolo_quiet_now(fd, seen)
-               : yolo_quiet_lacks_writer(fd) && yolo_quiet_await(fd, seen, NULL);
+               ? yolo_stable_now(fd, seen)
+               : yolo_stable_lacks_writer(fd) && yolo_stable_await(fd, seen, NULL);
 }
 
 bool
-yolo_served_vouch(YoloServed *served, int fd, const YoloFingerprint *seen)
+yolo_bound_assume_unwritten(YoloBoundFiles *bound_files, int fd, const YoloFingerprint *seen)
 {
-    if (yolo_served_is_vouched_for(served, seen))
+    if (yolo_bound_is_assumed_unwritten(bound_files, seen))
         return true;
-    if (!yolo_filesystem_dates_mapped_writes(fd) || !(is_bound(served, seen) || is_quiet(fd, seen)))
+    if (!yolo_filesystem_dates_mapped_writes(fd) ||
+        !(is_bound(bound_files, seen) || is_stable(fd, seen)))
         return false;
-    pthread_rwlock_wrlock(&served->lock);
-    g_hash_table_add(served->vouched, g_memdup2(seen, sizeof *seen));
-    pthread_rwlock_unlock(&served->lock);
+    pthread_rwlock_wrlock(&bound_files->lock);
+    g_hash_table_add(bound_files->assumed_unwritten, g_memdup2(seen, sizeof *seen));
+    pthread_rwlock_unlock(&bound_files->lock);
     return true;
 }
 
 void
-yolo_served_end_vouch(YoloServed *served, const YoloFingerprint *file)
+yolo_bound_end_assumption(YoloBoundFiles *bound_files, const YoloFingerprint *file)
 {
-    pthread_rwlock_wrlock(&served->lock);
-    g_hash_table_remove(served->vouched, file);
-    pthread_rwlock_unlock(&served->lock);
+    pthread_rwlock_wrlock(&bound_files->lock);
+    g_hash_table_remove(bound_files->assumed_unwritten, file);
+    pthread_rwlock_unlock(&bound_files->lock);
 }
 
 bool
-yolo_served_await_quiet(YoloServed *served, int fd, const YoloFingerprint *seen, GError **error)
+yolo_bound_await_stable(YoloBoundFiles *bound_files, int fd, const YoloFingerprint *seen,
+                        GError **error)
 {
     g_autoptr(GError) why = NULL;
 
-    if (yolo_quiet_await(fd, seen, &why) || yolo_served_is_vouched_for(served, seen))
+    if (yolo_stable_await(fd, seen, &why) || yolo_bound_is_assumed_unwritten(bound_files, seen))
         return true;
     g_propagate_error(error, g_steal_pointer(&why));
     return false;

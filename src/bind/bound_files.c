@@ -23,33 +23,33 @@ equal_files(const void *a, const void *b)
     return yolo_fingerprint_same_file(a, b);
 }
 
-YoloServed *
-yolo_served_new(const char *store, YoloDescriptors *descriptors)
+YoloBoundFiles *
+yolo_bound_new(const char *store, YoloDescriptors *descriptors)
 {
-    YoloServed *served = g_new0(YoloServed, 1);
+    YoloBoundFiles *bound_files = g_new0(YoloBoundFiles, 1);
 
-    served->store = store;
-    served->collects_wants = true;
-    served->descriptors = descriptors;
-    served->files = g_hash_table_new(hash_file, equal_files);
-    served->vouched = g_hash_table_new_full(hash_file, equal_files, g_free, NULL);
-    served->residents = g_ptr_array_new();
-    served->sizes = g_hash_table_new(NULL, NULL);
-    served->paths = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    sem_init(&served->wake, 0, 0);
-    pthread_rwlock_init(&served->lock, NULL);
-    return served;
+    bound_files->store = store;
+    bound_files->collects_load_requests = true;
+    bound_files->descriptors = descriptors;
+    bound_files->files = g_hash_table_new(hash_file, equal_files);
+    bound_files->assumed_unwritten = g_hash_table_new_full(hash_file, equal_files, g_free, NULL);
+    bound_files->loaded_images = g_ptr_array_new();
+    bound_files->sizes = g_hash_table_new(NULL, NULL);
+    bound_files->paths = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    sem_init(&bound_files->wake, 0, 0);
+    pthread_rwlock_init(&bound_files->lock, NULL);
+    return bound_files;
 }
 
-YoloServedFile *
-yolo_served_file_ref(YoloServedFile *file)
+YoloBoundFile *
+yolo_bound_file_ref(YoloBoundFile *file)
 {
     file->references++;
     return file;
 }
 
 void
-yolo_served_file_unref(YoloServedFile *file)
+yolo_bound_file_unref(YoloBoundFile *file)
 {
     if (--file->references > 0)
         return;
@@ -57,24 +57,24 @@ yolo_served_file_unref(YoloServedFile *file)
         file->owner->pins--;
     yolo_spare_free(file->pin);
     g_clear_pointer(&file->map, yolo_map_unref);
-    g_ptr_array_unref(file->members);
+    g_ptr_array_unref(file->image_files);
     g_free(file);
 }
 
 static bool
-is_serving(const YoloMember *member)
+is_serving(const YoloLoadedFile *image_file)
 {
-    return member->binding->state == YOLO_BINDING_SERVED;
+    return image_file->binding->state == YOLO_BINDING_SERVED;
 }
 
 static void
-rebuild_map(YoloServedFile *file)
+rebuild_map(YoloBoundFile *file)
 {
     g_autoptr(GPtrArray) serving = g_ptr_array_new();
 
-    for (guint i = 0; i < file->members->len; i++) {
-        if (is_serving(file->members->pdata[i]))
-            g_ptr_array_add(serving, file->members->pdata[i]);
+    for (guint i = 0; i < file->image_files->len; i++) {
+        if (is_serving(file->image_files->pdata[i]))
+            g_ptr_array_add(serving, file->image_files->pdata[i]);
     }
     g_clear_pointer(&file->map, yolo_map_unref);
     if (serving->len > 0)
@@ -82,93 +82,93 @@ rebuild_map(YoloServedFile *file)
 }
 
 static void
-unlink_member(YoloMember *member)
+unlink_image_file(YoloLoadedFile *image_file)
 {
-    if (is_serving(member))
-        member->binding->state = YOLO_BINDING_KNOWN;
-    member->served = NULL;
-    member->equal_count = 0;
+    if (is_serving(image_file))
+        image_file->binding->state = YOLO_BINDING_KNOWN;
+    image_file->bound_file = NULL;
+    image_file->equal_count = 0;
 }
 
 /* Takes the file out of the table. The caller gets the table's reference. */
-static YoloServedFile *
-drop(YoloServed *served, YoloServedFile *file)
+static YoloBoundFile *
+drop(YoloBoundFiles *bound_files, YoloBoundFile *file)
 {
-    for (guint i = 0; i < file->members->len; i++) {
-        unlink_member(file->members->pdata[i]);
-        yolo_served_make_due(served, file->members->pdata[i]);
+    for (guint i = 0; i < file->image_files->len; i++) {
+        unlink_image_file(file->image_files->pdata[i]);
+        yolo_bound_request_verify(bound_files, file->image_files->pdata[i]);
     }
-    g_ptr_array_set_size(file->members, 0);
-    g_hash_table_remove(served->files, &file->fingerprint);
+    g_ptr_array_set_size(file->image_files, 0);
+    g_hash_table_remove(bound_files->files, &file->fingerprint);
     return file;
 }
 
-/* Returns the member's file, dropped, if no other member has it. */
-static YoloServedFile *
-detach(YoloServed *served, YoloMember *member)
+/* Returns the image file's file, dropped, if no other image file has it. */
+static YoloBoundFile *
+detach(YoloBoundFiles *bound_files, YoloLoadedFile *image_file)
 {
-    YoloServedFile *file = member->served;
+    YoloBoundFile *file = image_file->bound_file;
 
     if (!file)
         return NULL;
-    unlink_member(member);
-    g_ptr_array_remove(file->members, member);
+    unlink_image_file(image_file);
+    g_ptr_array_remove(file->image_files, image_file);
     rebuild_map(file);
-    return file->members->len == 0 ? drop(served, file) : NULL;
+    return file->image_files->len == 0 ? drop(bound_files, file) : NULL;
 }
 
 static void
-attach(YoloServed *served, YoloMember *member, const YoloFingerprint *fingerprint)
+attach(YoloBoundFiles *bound_files, YoloLoadedFile *image_file, const YoloFingerprint *fingerprint)
 {
-    YoloServedFile *file = g_hash_table_lookup(served->files, fingerprint);
+    YoloBoundFile *file = g_hash_table_lookup(bound_files->files, fingerprint);
 
     if (!file) {
-        file = g_new(YoloServedFile, 1);
-        *file = (YoloServedFile){
+        file = g_new(YoloBoundFile, 1);
+        *file = (YoloBoundFile){
             .references = 1,
-            .owner = served,
+            .owner = bound_files,
             .fingerprint = *fingerprint,
             .previous = *fingerprint,
-            .version = ++served->serial,
-            .members = g_ptr_array_new(),
+            .version = ++bound_files->serial,
+            .image_files = g_ptr_array_new(),
         };
-        g_hash_table_insert(served->files, &file->fingerprint, file);
+        g_hash_table_insert(bound_files->files, &file->fingerprint, file);
     }
-    g_ptr_array_add(file->members, member);
-    member->served = file;
+    g_ptr_array_add(file->image_files, image_file);
+    image_file->bound_file = file;
 }
 
 static void
-start_serving(YoloMember *member)
+start_serving(YoloLoadedFile *image_file)
 {
-    member->binding->fingerprint = member->served->fingerprint;
-    member->binding->state = YOLO_BINDING_SERVED;
-    member->equal_count = 0;
-    for (uint32_t position = 0; position < member->block_count; position++)
-        member->equal_count += yolo_binding_is_equal(member->binding, position);
-    g_clear_pointer(&member->reason, g_free);
-    rebuild_map(member->served);
+    image_file->binding->fingerprint = image_file->bound_file->fingerprint;
+    image_file->binding->state = YOLO_BINDING_SERVED;
+    image_file->equal_count = 0;
+    for (uint32_t position = 0; position < image_file->block_count; position++)
+        image_file->equal_count += yolo_binding_is_equal(image_file->binding, position);
+    g_clear_pointer(&image_file->reason, g_free);
+    rebuild_map(image_file->bound_file);
 }
 
 YoloMap *
-yolo_served_map(YoloServed *served, const YoloFingerprint *file)
+yolo_bound_map(YoloBoundFiles *bound_files, const YoloFingerprint *file)
 {
-    pthread_rwlock_rdlock(&served->lock);
-    const YoloServedFile *found = g_hash_table_lookup(served->files, file);
+    pthread_rwlock_rdlock(&bound_files->lock);
+    const YoloBoundFile *found = g_hash_table_lookup(bound_files->files, file);
 
     /* A layer's open file holds no descriptor, so its inode number can pass to another. */
     bool served_now = found && found->map && found->fingerprint.birth == file->birth;
     YoloMap *map = served_now ? yolo_map_ref(found->map) : NULL;
-    pthread_rwlock_unlock(&served->lock);
+    pthread_rwlock_unlock(&bound_files->lock);
     return map;
 }
 
-static YoloServedFile *
-find_outdated(YoloServed *served, const YoloFingerprint *seen)
+static YoloBoundFile *
+find_outdated(YoloBoundFiles *bound_files, const YoloFingerprint *seen)
 {
-    YoloServedFile *file = g_hash_table_lookup(served->files, seen);
+    YoloBoundFile *file = g_hash_table_lookup(bound_files->files, seen);
 
-    if (file && file->touched)
+    if (file && file->retimed)
         return file->unleased && !yolo_fingerprint_same_data(seen, &file->fingerprint) ? file
                                                                                        : NULL;
     if (!file || yolo_fingerprint_equal(seen, &file->fingerprint) ||
@@ -178,213 +178,215 @@ find_outdated(YoloServed *served, const YoloFingerprint *seen)
 }
 
 void
-yolo_served_check(YoloServed *served, const YoloFingerprint *seen)
+yolo_bound_check(YoloBoundFiles *bound_files, const YoloFingerprint *seen)
 {
-    pthread_rwlock_rdlock(&served->lock);
-    bool outdated = find_outdated(served, seen) != NULL;
-    pthread_rwlock_unlock(&served->lock);
+    pthread_rwlock_rdlock(&bound_files->lock);
+    bool outdated = find_outdated(bound_files, seen) != NULL;
+    pthread_rwlock_unlock(&bound_files->lock);
     if (!outdated)
         return;
 
-    pthread_rwlock_wrlock(&served->lock);
-    YoloServedFile *file = find_outdated(served, seen);
-    g_autoptr(YoloServedFile) dropped = file ? drop(served, file) : NULL;
-    pthread_rwlock_unlock(&served->lock);
+    pthread_rwlock_wrlock(&bound_files->lock);
+    YoloBoundFile *file = find_outdated(bound_files, seen);
+    g_autoptr(YoloBoundFile) dropped = file ? drop(bound_files, file) : NULL;
+    pthread_rwlock_unlock(&bound_files->lock);
 }
 
 void
-yolo_served_check_mount(YoloServed *served, const YoloFingerprint *file, uint64_t instance)
+yolo_bound_check_mount(YoloBoundFiles *bound_files, const YoloFingerprint *file, uint64_t instance)
 {
-    pthread_rwlock_wrlock(&served->lock);
-    YoloServedFile *found = g_hash_table_lookup(served->files, file);
-    g_autoptr(YoloServedFile) dropped =
-        found && found->inner_mount != instance ? drop(served, found) : NULL;
-    pthread_rwlock_unlock(&served->lock);
+    pthread_rwlock_wrlock(&bound_files->lock);
+    YoloBoundFile *found = g_hash_table_lookup(bound_files->files, file);
+    g_autoptr(YoloBoundFile) dropped =
+        found && found->inner_mount != instance ? drop(bound_files, found) : NULL;
+    pthread_rwlock_unlock(&bound_files->lock);
 }
 
 void
-yolo_served_withdraw(YoloServed *served, const YoloFingerprint *file)
+yolo_bound_invalidate(YoloBoundFiles *bound_files, const YoloFingerprint *file)
 {
-    pthread_rwlock_wrlock(&served->lock);
-    YoloServedFile *found = g_hash_table_lookup(served->files, file);
-    g_autoptr(YoloServedFile) dropped = found ? drop(served, found) : NULL;
-    pthread_rwlock_unlock(&served->lock);
+    pthread_rwlock_wrlock(&bound_files->lock);
+    YoloBoundFile *found = g_hash_table_lookup(bound_files->files, file);
+    g_autoptr(YoloBoundFile) dropped = found ? drop(bound_files, found) : NULL;
+    pthread_rwlock_unlock(&bound_files->lock);
 }
 
 void
-yolo_served_add(YoloServed *served, YoloResident *resident)
+yolo_bound_add(YoloBoundFiles *bound_files, YoloLoadedImage *loaded)
 {
-    pthread_rwlock_wrlock(&served->lock);
-    g_ptr_array_add(served->residents, resident);
-    for (uint32_t file = 0; file < resident->index->file_count; file++) {
-        YoloMember *member = &resident->rows[0][file];
-        const YoloFingerprint *bound = &member->binding->fingerprint;
-        const YoloServedFile *other = g_hash_table_lookup(served->files, bound);
+    pthread_rwlock_wrlock(&bound_files->lock);
+    g_ptr_array_add(bound_files->loaded_images, loaded);
+    for (uint32_t file = 0; file < loaded->index->file_count; file++) {
+        YoloLoadedFile *image_file = &loaded->copies[0][file];
+        const YoloFingerprint *bound = &image_file->binding->fingerprint;
+        const YoloBoundFile *other = g_hash_table_lookup(bound_files->files, bound);
 
-        /* They differ if the predecessor died halfway through a touch. */
-        if (is_serving(member) && (!other || yolo_fingerprint_equal(&other->fingerprint, bound))) {
-            attach(served, member, bound);
-            start_serving(member);
+        /* They differ if the predecessor died halfway through a retime. */
+        if (is_serving(image_file) &&
+            (!other || yolo_fingerprint_equal(&other->fingerprint, bound))) {
+            attach(bound_files, image_file, bound);
+            start_serving(image_file);
         } else {
-            unlink_member(member);
+            unlink_image_file(image_file);
         }
-        yolo_served_make_due(served, member);
+        yolo_bound_request_verify(bound_files, image_file);
     }
-    pthread_rwlock_unlock(&served->lock);
+    pthread_rwlock_unlock(&bound_files->lock);
 }
 
 void
-yolo_served_remove(YoloServed *served, YoloResident *resident)
+yolo_bound_remove(YoloBoundFiles *bound_files, YoloLoadedImage *loaded)
 {
-    for (size_t i = 0; i < yolo_resident_member_count(resident); i++) {
-        pthread_rwlock_wrlock(&served->lock);
-        g_autoptr(YoloServedFile) dropped = detach(served, yolo_resident_member(resident, i));
-        pthread_rwlock_unlock(&served->lock);
+    for (size_t i = 0; i < yolo_loaded_image_file_count(loaded); i++) {
+        pthread_rwlock_wrlock(&bound_files->lock);
+        g_autoptr(YoloBoundFile) dropped = detach(bound_files, yolo_loaded_image_file(loaded, i));
+        pthread_rwlock_unlock(&bound_files->lock);
     }
-    pthread_rwlock_wrlock(&served->lock);
-    g_ptr_array_remove(served->residents, resident);
-    pthread_rwlock_unlock(&served->lock);
+    pthread_rwlock_wrlock(&bound_files->lock);
+    g_ptr_array_remove(bound_files->loaded_images, loaded);
+    pthread_rwlock_unlock(&bound_files->lock);
 }
 
 void
-yolo_served_move(YoloServed *served, YoloMember *member, const char *path)
+yolo_bound_move(YoloBoundFiles *bound_files, YoloLoadedFile *image_file, const char *path)
 {
-    GHashTable *by_path = member->resident->by_path;
+    GHashTable *by_path = image_file->loaded->by_path;
 
-    if (g_strcmp0(member->path, path) == 0)
+    if (g_strcmp0(image_file->path, path) == 0)
         return;
-    pthread_rwlock_wrlock(&served->lock);
+    pthread_rwlock_wrlock(&bound_files->lock);
 
     /* What it serves stays right, and may be the same file by a new name. */
-    g_autoptr(YoloServedFile) dropped = path ? NULL : detach(served, member);
-    if (member->path && g_hash_table_lookup(by_path, member->path) == member)
-        g_hash_table_remove(by_path, member->path);
-    g_clear_pointer(&member->reason, g_free);
-    g_free(member->path);
-    member->path = g_strdup(path);
+    g_autoptr(YoloBoundFile) dropped = path ? NULL : detach(bound_files, image_file);
+    if (image_file->path && g_hash_table_lookup(by_path, image_file->path) == image_file)
+        g_hash_table_remove(by_path, image_file->path);
+    g_clear_pointer(&image_file->reason, g_free);
+    g_free(image_file->path);
+    image_file->path = g_strdup(path);
     if (path) {
-        g_hash_table_replace(by_path, member->path, member);
-        yolo_served_make_due(served, member);
+        g_hash_table_replace(by_path, image_file->path, image_file);
+        yolo_bound_request_verify(bound_files, image_file);
     }
-    pthread_rwlock_unlock(&served->lock);
+    pthread_rwlock_unlock(&bound_files->lock);
 }
 
 static void
-pin(YoloServed *served, YoloServedFile *file, int fd)
+pin(YoloBoundFiles *bound_files, YoloBoundFile *file, int fd)
 {
-    int pinned = file->pin || served->pins >= MAX_PINS ? -1 : yolo_reopen(fd, O_PATH);
+    int pinned = file->pin || bound_files->pins >= MAX_PINS ? -1 : yolo_reopen(fd, O_PATH);
 
     if (pinned < 0)
         return;
-    served->pins++;
-    file->pin = yolo_spare_new(served->descriptors, YOLO_SPARE_PIN, pinned, NULL);
+    bound_files->pins++;
+    file->pin = yolo_spare_new(bound_files->descriptors, YOLO_SPARE_PIN, pinned, NULL);
 }
 
-YoloClaim
-yolo_served_claim(YoloServed *served, YoloMember *member, int fd, YoloFileHome home,
-                  const YoloFingerprint *seen)
+YoloBindState
+yolo_bind_begin(YoloBoundFiles *bound_files, YoloLoadedFile *image_file, int fd, YoloFileHome home,
+                const YoloFingerprint *seen)
 {
-    g_autoptr(YoloServedFile) outdated = NULL;
-    g_autoptr(YoloServedFile) left = NULL;
-    YoloClaim claim = YOLO_CLAIM_SERVED;
+    g_autoptr(YoloBoundFile) outdated = NULL;
+    g_autoptr(YoloBoundFile) left = NULL;
+    YoloBindState bind_state = YOLO_BIND_SERVED;
 
     if (home.inner_mount)
-        yolo_served_check_mount(served, seen, home.inner_mount);
-    pthread_rwlock_wrlock(&served->lock);
-    YoloServedFile *file = g_hash_table_lookup(served->files, seen);
-    if (!file || member->served != file || find_outdated(served, seen)) {
+        yolo_bound_check_mount(bound_files, seen, home.inner_mount);
+    pthread_rwlock_wrlock(&bound_files->lock);
+    YoloBoundFile *file = g_hash_table_lookup(bound_files->files, seen);
+    if (!file || image_file->bound_file != file || find_outdated(bound_files, seen)) {
         if (file && !yolo_fingerprint_equal(&file->fingerprint, seen))
-            outdated = drop(served, file);
-        left = detach(served, member);
-        attach(served, member, seen);
-        member->served->inner_mount = home.inner_mount;
-        member->due = false;
-        claim = yolo_binding_applies(member->binding, home.epoch, seen) ? YOLO_CLAIM_KNOWN
-                                                                        : YOLO_CLAIM_UNKNOWN;
+            outdated = drop(bound_files, file);
+        left = detach(bound_files, image_file);
+        attach(bound_files, image_file, seen);
+        image_file->bound_file->inner_mount = home.inner_mount;
+        image_file->needs_verify = false;
+        bind_state = yolo_binding_applies(image_file->binding, home.epoch, seen)
+                         ? YOLO_BIND_KNOWN
+                         : YOLO_BIND_UNKNOWN;
     }
-    g_autoptr(YoloServedFile) claimed = yolo_served_file_ref(member->served);
-    pthread_rwlock_unlock(&served->lock);
+    g_autoptr(YoloBoundFile) binding_begun = yolo_bound_file_ref(image_file->bound_file);
+    pthread_rwlock_unlock(&bound_files->lock);
 
     /* A descriptor would keep an inner mount from being unmounted. */
-    if (!member->in_layer && !home.inner_mount)
-        pin(served, claimed, fd);
-    return claim;
+    if (!image_file->in_layer && !home.inner_mount)
+        pin(bound_files, binding_begun, fd);
+    return bind_state;
 }
 
 bool
-yolo_served_publish(YoloServed *served, YoloMember *member)
+yolo_bind_commit(YoloBoundFiles *bound_files, YoloLoadedFile *image_file)
 {
-    pthread_rwlock_wrlock(&served->lock);
-    bool claimed = member->served != NULL;
-    if (claimed)
-        start_serving(member);
-    pthread_rwlock_unlock(&served->lock);
-    return claimed;
+    pthread_rwlock_wrlock(&bound_files->lock);
+    bool binding_begun = image_file->bound_file != NULL;
+    if (binding_begun)
+        start_serving(image_file);
+    pthread_rwlock_unlock(&bound_files->lock);
+    return binding_begun;
 }
 
 void
-yolo_served_give_up(YoloServed *served, YoloMember *member, const GError *why)
+yolo_bind_abort(YoloBoundFiles *bound_files, YoloLoadedFile *image_file, const GError *why)
 {
-    pthread_rwlock_wrlock(&served->lock);
-    g_autoptr(YoloServedFile) dropped = detach(served, member);
-    g_free(member->reason);
-    member->reason = g_strdup(why->message);
+    pthread_rwlock_wrlock(&bound_files->lock);
+    g_autoptr(YoloBoundFile) dropped = detach(bound_files, image_file);
+    g_free(image_file->reason);
+    image_file->reason = g_strdup(why->message);
 
     /* With no wake-up: it is tried again when the wait runs out. */
     if (g_error_matches(why, G_IO_ERROR, G_IO_ERROR_BUSY) ||
         g_error_matches(why, G_IO_ERROR, G_IO_ERROR_TOO_MANY_OPEN_FILES)) {
-        member->due = true;
-        served->any_due = true;
+        image_file->needs_verify = true;
+        bound_files->any_needs_verify = true;
     }
-    pthread_rwlock_unlock(&served->lock);
+    pthread_rwlock_unlock(&bound_files->lock);
 }
 
 void
-yolo_served_remember(YoloServed *served, const YoloMember *member)
+yolo_bound_remember(YoloBoundFiles *bound_files, const YoloLoadedFile *image_file)
 {
-    pthread_rwlock_rdlock(&served->lock);
+    pthread_rwlock_rdlock(&bound_files->lock);
     g_autofree YoloBinding *copy =
-        g_memdup2(member->binding, yolo_binding_size(member->block_count));
-    pthread_rwlock_unlock(&served->lock);
+        g_memdup2(image_file->binding, yolo_binding_size(image_file->block_count));
+    pthread_rwlock_unlock(&bound_files->lock);
 
-    bool failing = !yolo_member_remember(member, copy, served->store);
-    if (!atomic_exchange(&served->store_failing, failing) && failing)
+    bool failing = !yolo_loaded_file_remember(image_file, copy, bound_files->store);
+    if (!atomic_exchange(&bound_files->store_failing, failing) && failing)
         g_warning("cannot save bindings in %s/.state: %s; files will be compared again at the "
                   "next mount",
-                  served->store, g_strerror(errno));
+                  bound_files->store, g_strerror(errno));
 }
 
 void
-yolo_served_learn(YoloServed *served, YoloMember *member, YoloBinding *binding)
+yolo_bound_learn(YoloBoundFiles *bound_files, YoloLoadedFile *image_file, YoloBinding *binding)
 {
     size_t start = offsetof(YoloBinding, checksum);
 
-    pthread_rwlock_wrlock(&served->lock);
-    member->binding->state = YOLO_BINDING_NONE;
-    memcpy((char *)member->binding + start, (char *)binding + start,
-           yolo_binding_size(member->block_count) - start);
-    member->binding->state = YOLO_BINDING_KNOWN;
-    pthread_rwlock_unlock(&served->lock);
-    yolo_served_remember(served, member);
+    pthread_rwlock_wrlock(&bound_files->lock);
+    image_file->binding->state = YOLO_BINDING_NONE;
+    memcpy((char *)image_file->binding + start, (char *)binding + start,
+           yolo_binding_size(image_file->block_count) - start);
+    image_file->binding->state = YOLO_BINDING_KNOWN;
+    pthread_rwlock_unlock(&bound_files->lock);
+    yolo_bound_remember(bound_files, image_file);
 }
 
 void
-yolo_served_poll(YoloServed *served)
+yolo_bound_poll(YoloBoundFiles *bound_files)
 {
     g_autoptr(GPtrArray) pinned =
-        g_ptr_array_new_with_free_func((GDestroyNotify)yolo_served_file_unref);
+        g_ptr_array_new_with_free_func((GDestroyNotify)yolo_bound_file_unref);
     GHashTableIter files;
 
-    pthread_rwlock_rdlock(&served->lock);
-    g_hash_table_iter_init(&files, served->files);
+    pthread_rwlock_rdlock(&bound_files->lock);
+    g_hash_table_iter_init(&files, bound_files->files);
     for (void *file; g_hash_table_iter_next(&files, NULL, &file);) {
-        if (((YoloServedFile *)file)->pin)
-            g_ptr_array_add(pinned, yolo_served_file_ref(file));
+        if (((YoloBoundFile *)file)->pin)
+            g_ptr_array_add(pinned, yolo_bound_file_ref(file));
     }
-    pthread_rwlock_unlock(&served->lock);
+    pthread_rwlock_unlock(&bound_files->lock);
 
     for (guint i = 0; i < pinned->len; i++) {
-        const YoloServedFile *file = pinned->pdata[i];
+        const YoloBoundFile *file = pinned->pdata[i];
         int fd = yolo_spare_get(file->pin);
         struct statx status;
 
@@ -394,58 +396,60 @@ yolo_served_poll(YoloServed *served)
         int result = yolo_stat(fd, "", &status);
         yolo_spare_put(file->pin);
         if (result < 0 || status.stx_nlink == 0) {
-            yolo_served_withdraw(served, &file->fingerprint);
+            yolo_bound_invalidate(bound_files, &file->fingerprint);
         } else {
             YoloFingerprint seen = yolo_fingerprint_of(&status);
 
-            yolo_served_check(served, &seen);
+            yolo_bound_check(bound_files, &seen);
         }
     }
 }
 
 static char *
-explain(const YoloMember *member)
+explain(const YoloLoadedFile *image_file)
 {
-    const YoloImageFile *file = &member->resident->index->files[member->file];
-    g_autofree char *path = yolo_printable(member->path ? member->path : file->path);
+    const YoloImageFile *file = &image_file->loaded->index->files[image_file->file];
+    g_autofree char *path = yolo_printable(image_file->path ? image_file->path : file->path);
 
-    if (!member->path)
+    if (!image_file->path)
         return g_strdup_printf("%s: its layer is not in the source", path);
-    if (is_serving(member))
+    if (is_serving(image_file))
         return g_strdup_printf("%s: %u of %u blocks differ from the source; capture it again", path,
-                               member->block_count - member->equal_count, member->block_count);
-    return g_strdup_printf("%s: %s", path, member->reason ? member->reason : "not yet compared");
+                               image_file->block_count - image_file->equal_count,
+                               image_file->block_count);
+    return g_strdup_printf("%s: %s", path,
+                           image_file->reason ? image_file->reason : "not yet compared");
 }
 
-/* Of the members for this file, the one that serves most. */
-static const YoloMember *
-best_member(const YoloResident *resident, uint32_t file)
+/* Of the image files for this file, the one that serves most. */
+static const YoloLoadedFile *
+best_image_file(const YoloLoadedImage *loaded, uint32_t file)
 {
-    const YoloMember *best = &resident->rows[0][file];
+    const YoloLoadedFile *best = &loaded->copies[0][file];
 
-    for (uint32_t row = 1; row < resident->row_count; row++) {
-        const YoloMember *member = &resident->rows[row][file];
+    for (uint32_t copy = 1; copy < loaded->copy_count; copy++) {
+        const YoloLoadedFile *image_file = &loaded->copies[copy][file];
 
-        if (!best->path || member->equal_count > best->equal_count)
-            best = member;
+        if (!best->path || image_file->equal_count > best->equal_count)
+            best = image_file;
     }
     return best;
 }
 
-YoloServedSummary
-yolo_served_summarize(YoloServed *served, const YoloResident *resident)
+YoloBoundSummary
+yolo_bound_summarize(YoloBoundFiles *bound_files, const YoloLoadedImage *loaded)
 {
-    YoloServedSummary summary = {0};
+    YoloBoundSummary summary = {0};
 
-    pthread_rwlock_rdlock(&served->lock);
-    for (uint32_t file = 0; file < resident->index->file_count; file++) {
-        const YoloMember *member = best_member(resident, file);
+    pthread_rwlock_rdlock(&bound_files->lock);
+    for (uint32_t file = 0; file < loaded->index->file_count; file++) {
+        const YoloLoadedFile *image_file = best_image_file(loaded, file);
 
-        summary.bound_files += member->equal_count > 0;
-        summary.bound_blocks += member->equal_count;
-        if (!summary.reason && member->equal_count < member->block_count)
-            summary.reason = explain(member);
+        summary.bound_files += image_file->equal_count > 0;
+        summary.bound_blocks += image_file->equal_count;
+        if (!summary.reason && image_file->equal_count < image_file->block_count)
+            summary.reason = explain(image_file);
     }
-    pthread_rwlock_unlock(&served->lock);
+    pthread_rwlock_unlock(&bound_files->lock);
     return summary;
 }

@@ -1,9 +1,9 @@
 /*
  * Which source files are served, and from what. This is all of the cache that requests touch.
  *
- * One lock guards it and the guarded parts of every member, and is never held across I/O. A file
- * is entered before it is examined, and a writer opens its descriptor before it calls
- * yolo_served_withdraw(). So either the binder's lease meets the writer, or the writer meets the
+ * One lock guards it and the guarded parts of every image file, and is never held across I/O. A
+ * file is entered before it is examined, and a writer opens its descriptor before it calls
+ * yolo_bound_invalidate(). So either the binder's lease meets the writer, or the writer meets the
  * binder's entry.
  */
 #pragma once
@@ -11,27 +11,28 @@
 #include "base/descriptors.h"
 #include "bind/map.h"
 
-typedef struct YoloServed YoloServed;
+typedef struct YoloBoundFiles YoloBoundFiles;
 
 /* `store` is borrowed. */
-YoloServed *yolo_served_new(const char *store, YoloDescriptors *descriptors);
+YoloBoundFiles *yolo_bound_new(const char *store, YoloDescriptors *descriptors);
 
 /* For requests. Only the device, inode and birth of `file` matter unless it is called `seen`. */
 
 /* What may be served of the file, or NULL. */
-YoloMap *yolo_served_map(YoloServed *served, const YoloFingerprint *file);
+YoloMap *yolo_bound_map(YoloBoundFiles *bound_files, const YoloFingerprint *file);
 
 /*
  * A new mount first opens its store's images, which takes a few reads each. Boots that began with
  * it would bury those under their own misses, so reads wait here for that, but not for long.
  */
-void yolo_served_await_opening(YoloServed *served);
+void yolo_bound_await_opening(YoloBoundFiles *bound_files);
 
 /* Stops serving the file unless this is the version that was bound. */
-void yolo_served_check(YoloServed *served, const YoloFingerprint *seen);
+void yolo_bound_check(YoloBoundFiles *bound_files, const YoloFingerprint *seen);
 
 /* For a file on a mount inside the source: stops serving it if that has been mounted anew. */
-void yolo_served_check_mount(YoloServed *served, const YoloFingerprint *file, uint64_t instance);
+void yolo_bound_check_mount(YoloBoundFiles *bound_files, const YoloFingerprint *file,
+                            uint64_t instance);
 
 typedef enum {
     YOLO_COVER_NONE,
@@ -45,101 +46,103 @@ typedef enum {
  *
  * Returns whether an image in the store has blocks for it, or may turn out to have.
  */
-YoloCover yolo_served_notice(YoloServed *served, const YoloFingerprint *file, const char *path,
-                             bool booting);
+YoloCover yolo_bound_open_event(YoloBoundFiles *bound_files, const YoloFingerprint *file,
+                                const char *path, bool booting);
 
 /* Charges misses to the loaded images that have blocks for `path`, and serve none of them. */
-void yolo_served_count_misses(YoloServed *served, const char *path, uint64_t bytes);
+void yolo_bound_count_misses(YoloBoundFiles *bound_files, const char *path, uint64_t bytes);
 
 /* Has images looked for, in the background, that were recorded on these layers by other names. */
-void yolo_served_notice_start(YoloServed *served, const char *const *layers);
+void yolo_bound_start_event(YoloBoundFiles *bound_files, const char *const *layers);
 
 /* The first paths in the layers that this top layer's images name. */
-GStrv yolo_served_touched(YoloServed *served, const char *top_layer);
+GStrv yolo_bound_touched_paths(YoloBoundFiles *bound_files, const char *top_layer);
 
 /* Stops serving the file, which is about to be written. */
-void yolo_served_withdraw(YoloServed *served, const YoloFingerprint *file);
+void yolo_bound_invalidate(YoloBoundFiles *bound_files, const YoloFingerprint *file);
 
 /*
  * For a file, open as `fd`, that the kernel is about to open for writing on a caller's behalf. No
- * lease can be had from then on, so this notes that it is quiet now: for as long as its size and
- * mtime stay, it has not been written, and may be bound and touched. Returns false if that is not
+ * lease can be had from then on, so this notes that it is stable now: for as long as its size and
+ * mtime stay, it has not been written, and may be bound and retimed. Returns false if that is not
  * known. The caller checks the fingerprint before every hit.
  */
-bool yolo_served_vouch(YoloServed *served, int fd, const YoloFingerprint *seen);
-void yolo_served_end_vouch(YoloServed *served, const YoloFingerprint *file);
+bool yolo_bound_assume_unwritten(YoloBoundFiles *bound_files, int fd, const YoloFingerprint *seen);
+void yolo_bound_end_assumption(YoloBoundFiles *bound_files, const YoloFingerprint *file);
 
 /*
  * Brackets a call that changes a file's ctime and not its data, so that its bindings carry over to
  * the new fingerprint. Writers wait meanwhile. `fd` may be O_PATH. NULL if there is nothing to do.
  */
-typedef struct YoloTouch YoloTouch;
-YoloTouch *yolo_touch_begin(YoloServed *served, int fd);
-void yolo_touch_end(YoloTouch *touch);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(YoloTouch, yolo_touch_end)
+typedef struct YoloRetime YoloRetime;
+YoloRetime *yolo_retime_begin(YoloBoundFiles *bound_files, int fd);
+void yolo_retime_end(YoloRetime *retime);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(YoloRetime, yolo_retime_end)
 
 /* For the rest of the cache, of which only one thread at a time adds, removes and binds. */
 
 /* The second comes before any lengthy work, and before any block is in RAM. */
-void yolo_served_begin_opening(YoloServed *served);
-void yolo_served_end_opening(YoloServed *served);
-bool yolo_served_is_opening(const YoloServed *served);
+void yolo_bound_begin_opening(YoloBoundFiles *bound_files);
+void yolo_bound_end_opening(YoloBoundFiles *bound_files);
+bool yolo_bound_is_opening(const YoloBoundFiles *bound_files);
 
-/* Members that a predecessor served are served at once, and all are due. */
-void yolo_served_add(YoloServed *served, YoloResident *resident);
-void yolo_served_remove(YoloServed *served, YoloResident *resident);
+/* Image files that a predecessor served are served at once, and all need verifying. */
+void yolo_bound_add(YoloBoundFiles *bound_files, YoloLoadedImage *loaded);
+void yolo_bound_remove(YoloBoundFiles *bound_files, YoloLoadedImage *loaded);
 
-/* Has the member bound to the file at `path` from now on, or to none. */
-void yolo_served_move(YoloServed *served, YoloMember *member, const char *path);
+/* Has the image file bound to the file at `path` from now on, or to none. */
+void yolo_bound_move(YoloBoundFiles *bound_files, YoloLoadedFile *image_file, const char *path);
 
-void yolo_served_set_tops(YoloServed *served, YoloResident *resident, GStrv tops);
+void yolo_bound_set_tops(YoloBoundFiles *bound_files, YoloLoadedImage *loaded, GStrv tops);
 
-/* Files of this size may be what an image was recorded of, so their opens are sightings. */
-void yolo_served_seek_size(YoloServed *served, uint64_t size);
+/* Files of this size may be what an image was recorded of, so their opens are match requests. */
+void yolo_bound_seek_size(YoloBoundFiles *bound_files, uint64_t size);
 
 /* Some image, loaded or not, is or was for the file or layer at this path. */
-void yolo_served_seek_path(YoloServed *served, const char *path);
+void yolo_bound_seek_path(YoloBoundFiles *bound_files, const char *path);
 
-/* Takes these two sets, of GSIZE_TO_POINTER() and of strings, in place of all that was sought. */
-void yolo_served_seek_only(YoloServed *served, GHashTable *sizes, GHashTable *paths);
+/* Takes these two sets, of GSIZE_TO_POINTER() and of strings, instead of all that was sought. */
+void yolo_bound_seek_only(YoloBoundFiles *bound_files, GHashTable *sizes, GHashTable *paths);
 
 /* Says that the sizes and the paths of every image in the store are sought by now. */
-void yolo_served_finish_seeking(YoloServed *served);
+void yolo_bound_finish_seeking(YoloBoundFiles *bound_files);
 
 /* A file that was opened and is not served, or a container's start. */
 typedef struct {
     YoloFingerprint file;
     GStrv layers;      /* NULL for a file */
     int64_t booted_at; /* 0 if it was no boot */
-} YoloSighting;
+} YoloMatchRequest;
 
 /* Those since the last call, by the path of the file or the top layer; or NULL. */
-GHashTable *yolo_served_take_sightings(YoloServed *served);
+GHashTable *yolo_bound_take_match_requests(YoloBoundFiles *bound_files);
 
-/* As yolo_quiet_await(), but a file that is vouched for may have writers. */
-bool yolo_served_await_quiet(YoloServed *served, int fd, const YoloFingerprint *seen,
+/* As yolo_stable_await(), but a file that is assumed unwritten may have writers. */
+bool yolo_bound_await_stable(YoloBoundFiles *bound_files, int fd, const YoloFingerprint *seen,
                              GError **error);
 
-/* Clears the member's being due, and returns whether it was. */
-bool yolo_served_take_due(YoloServed *served, YoloMember *member);
+/* Clears the image file's `needs_verify`, and returns whether it was. */
+bool yolo_bound_take_needs_verify(YoloBoundFiles *bound_files, YoloLoadedFile *image_file);
 
-/* Whether any member may have become due since the last call. */
-bool yolo_served_take_any_due(YoloServed *served);
+/* Whether any image file may have come to need verifying since the last call. */
+bool yolo_bound_take_any_needs_verify(YoloBoundFiles *bound_files);
 
 /* Whether to keep the paths that are booted, for images that are not loaded. At first it does. */
-void yolo_served_collect_wants(YoloServed *served, bool collect);
+void yolo_bound_collect_load_requests(YoloBoundFiles *bound_files, bool collect);
 
-/* Moves those paths to `wants`, which frees its keys and values, each with its int64_t time. */
-void yolo_served_take_wants(YoloServed *served, GHashTable *wants);
+/* Moves those paths to `load_requests`, which frees its keys and values, each with its int64_t
+ * time. */
+void yolo_bound_take_load_requests(YoloBoundFiles *bound_files, GHashTable *load_requests);
 
-/* Waits until a member is due, a path is wanted or there is a sighting, for at most this long. */
-void yolo_served_await(YoloServed *served, int64_t microseconds);
+/* Waits until an image file needs verifying, a path is wanted or there is a match request, for at
+ * most this long. */
+void yolo_bound_await(YoloBoundFiles *bound_files, int64_t microseconds);
 
 typedef enum {
-    YOLO_CLAIM_SERVED,  /* the member serves this version of the file already */
-    YOLO_CLAIM_KNOWN,   /* its binding applies */
-    YOLO_CLAIM_UNKNOWN, /* it has to be compared */
-} YoloClaim;
+    YOLO_BIND_SERVED,  /* the image file serves this version of the file already */
+    YOLO_BIND_KNOWN,   /* its binding applies */
+    YOLO_BIND_UNKNOWN, /* it has to be compared */
+} YoloBindState;
 
 typedef struct {
     uint64_t epoch;
@@ -147,26 +150,28 @@ typedef struct {
 } YoloFileHome;
 
 /* Enters the file, open as `fd`. Unless it is served, one of the next two calls must follow. */
-YoloClaim yolo_served_claim(YoloServed *served, YoloMember *member, int fd, YoloFileHome home,
-                            const YoloFingerprint *seen);
+YoloBindState yolo_bind_begin(YoloBoundFiles *bound_files, YoloLoadedFile *image_file, int fd,
+                              YoloFileHome home, const YoloFingerprint *seen);
 
-/* Serves the member, unless the file was withdrawn since the claim. */
-bool yolo_served_publish(YoloServed *served, YoloMember *member);
+/* Serves the image file, unless the file was invalidated since yolo_bind_begin(). */
+bool yolo_bind_commit(YoloBoundFiles *bound_files, YoloLoadedFile *image_file);
 
-/* Stops serving the member, and notes why. It stays due if it was busy, or for want of descriptors.
+/* Stops serving the image file, and notes why. It still needs verifying if it was busy, or for want
+ * of descriptors.
  */
-void yolo_served_give_up(YoloServed *served, YoloMember *member, const GError *why);
+void yolo_bind_abort(YoloBoundFiles *bound_files, YoloLoadedFile *image_file, const GError *why);
 
-/* Replaces the binding of a member that is not served, here and in the store. */
-void yolo_served_learn(YoloServed *served, YoloMember *member, YoloBinding *binding);
+/* Replaces the binding of an image file that is not served, here and in the store. */
+void yolo_bound_learn(YoloBoundFiles *bound_files, YoloLoadedFile *image_file,
+                      YoloBinding *binding);
 
 /* Lets go of the files that have changed or been deleted, without reading the disk. */
-void yolo_served_poll(YoloServed *served);
+void yolo_bound_poll(YoloBoundFiles *bound_files);
 
 typedef struct {
     uint32_t bound_files;
     uint32_t bound_blocks;
     char *reason; /* why the first file that is not wholly served is not; the caller frees it */
-} YoloServedSummary;
+} YoloBoundSummary;
 
-YoloServedSummary yolo_served_summarize(YoloServed *served, const YoloResident *resident);
+YoloBoundSummary yolo_bound_summarize(YoloBoundFiles *bound_files, const YoloLoadedImage *loaded);

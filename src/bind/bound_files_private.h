@@ -7,52 +7,52 @@
 #include <semaphore.h>
 
 /* Reference counted, so that the last user closes `pin` outside the lock. */
-struct YoloServedFile {
+struct YoloBoundFile {
     atomic_uint references;
-    YoloServed *owner;
+    YoloBoundFiles *owner;
     YoloFingerprint fingerprint; /* its device and inode are the key */
-    YoloFingerprint previous;    /* before the last touch; a slow observer may still report it */
+    YoloFingerprint previous;    /* before the last retime; a slow observer may still report it */
     uint64_t version;
     uint64_t inner_mount;
-    GPtrArray *members; /* those that serve it, and the one that is being bound */
-    YoloMap *map;       /* NULL until a member serves it */
+    GPtrArray *image_files; /* those that serve it, and the one that is being bound */
+    YoloMap *map;           /* NULL until an image file serves it */
     YoloSpare
         *_Atomic pin; /* O_PATH, or NULL; keeps the inode and its parents in the kernel's cache */
-    bool touched;     /* a touch is under way, so the fingerprint may differ and the data not */
-    bool unleased;    /* that touch holds no lease, so the size and the mtime must not differ */
+    bool retimed;     /* a retime is under way, so the fingerprint may differ and the data not */
+    bool unleased;    /* that retime holds no lease, so the size and the mtime must not differ */
 };
 
-struct YoloServed {
+struct YoloBoundFiles {
     const char *store;
     YoloDescriptors *descriptors;
     atomic_uint pins;
-    atomic_bool any_due;
+    atomic_bool any_needs_verify;
     atomic_bool store_failing;
     _Atomic int64_t opening_until; /* 0 once that is over */
     sem_t wake;
 
     pthread_rwlock_t lock;
     GHashTable *files;
-    GHashTable *vouched; /* fingerprints */
-    GPtrArray *residents;
+    GHashTable *assumed_unwritten; /* fingerprints */
+    GPtrArray *loaded_images;
     uint64_t serial;
-    bool collects_wants;
-    GHashTable *wants;
-    GHashTable *sightings;
+    bool collects_load_requests;
+    GHashTable *load_requests;
+    GHashTable *match_requests;
     GHashTable *sizes; /* those that are sought */
     GHashTable *paths; /* likewise */
     atomic_bool all_sought;
 };
 
-YoloServedFile *yolo_served_file_ref(YoloServedFile *file);
-void yolo_served_file_unref(YoloServedFile *file);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(YoloServedFile, yolo_served_file_unref)
+YoloBoundFile *yolo_bound_file_ref(YoloBoundFile *file);
+void yolo_bound_file_unref(YoloBoundFile *file);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(YoloBoundFile, yolo_bound_file_unref)
 
 /* Needs the lock. */
-void yolo_served_make_due(YoloServed *served, YoloMember *member);
+void yolo_bound_request_verify(YoloBoundFiles *bound_files, YoloLoadedFile *image_file);
 
 /* Takes the lock itself. */
-bool yolo_served_is_vouched_for(YoloServed *served, const YoloFingerprint *seen);
+bool yolo_bound_is_assumed_unwritten(YoloBoundFiles *bound_files, const YoloFingerprint *seen);
 
-/* Writes a copy of the member's binding to the store. Call it without the lock. */
-void yolo_served_remember(YoloServed *served, const YoloMember *member);
+/* Writes a copy of the image file's binding to the store. Call it without the lock. */
+void yolo_bound_remember(YoloBoundFiles *bound_files, const YoloLoadedFile *image_file);

@@ -2,27 +2,28 @@
 #include "bind/bound_files_private.h"
 
 enum {
-    MAX_WANTS = 4096,
+    MAX_LOAD_REQUESTS = 4096,
     MAX_TOUCHED = 2048,
 };
 
 void
-yolo_served_make_due(YoloServed *served, YoloMember *member)
+yolo_bound_request_verify(YoloBoundFiles *bound_files, YoloLoadedFile *image_file)
 {
-    member->due = true;
-    if (!atomic_exchange(&served->any_due, true))
-        sem_post(&served->wake);
+    image_file->needs_verify = true;
+    if (!atomic_exchange(&bound_files->any_needs_verify, true))
+        sem_post(&bound_files->wake);
 }
 
 static void
-add_want(YoloServed *served, const char *path, int64_t now)
+add_load_request(YoloBoundFiles *bound_files, const char *path, int64_t now)
 {
-    if (!served->wants) {
-        served->wants = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-        sem_post(&served->wake);
+    if (!bound_files->load_requests) {
+        bound_files->load_requests = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+        sem_post(&bound_files->wake);
     }
-    if (g_hash_table_size(served->wants) < MAX_WANTS)
-        g_hash_table_insert(served->wants, g_strdup(path), g_memdup2(&now, sizeof now));
+    if (g_hash_table_size(bound_files->load_requests) < MAX_LOAD_REQUESTS)
+        g_hash_table_insert(bound_files->load_requests, g_strdup(path),
+                            g_memdup2(&now, sizeof now));
 }
 
 static void *
@@ -32,139 +33,142 @@ size_key(uint64_t size)
 }
 
 static void
-sighting_free(void *sighting)
+match_request_free(void *match_request)
 {
-    g_strfreev(((YoloSighting *)sighting)->layers);
-    g_free(sighting);
+    g_strfreev(((YoloMatchRequest *)match_request)->layers);
+    g_free(match_request);
 }
 
 /* Takes its layers. */
 static void
-add_sighting(YoloServed *served, const char *path, YoloSighting sighting)
+add_match_request(YoloBoundFiles *bound_files, const char *path, YoloMatchRequest match_request)
 {
-    if (!served->sightings) {
-        served->sightings = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, sighting_free);
-        sem_post(&served->wake);
+    if (!bound_files->match_requests) {
+        bound_files->match_requests =
+            g_hash_table_new_full(g_str_hash, g_str_equal, g_free, match_request_free);
+        sem_post(&bound_files->wake);
     }
 
-    const YoloSighting *earlier = g_hash_table_lookup(served->sightings, path);
-    sighting.booted_at = MAX(sighting.booted_at, earlier ? earlier->booted_at : 0);
-    if (g_hash_table_size(served->sightings) < MAX_WANTS)
-        g_hash_table_insert(served->sightings, g_strdup(path),
-                            g_memdup2(&sighting, sizeof sighting));
+    const YoloMatchRequest *earlier = g_hash_table_lookup(bound_files->match_requests, path);
+    match_request.booted_at = MAX(match_request.booted_at, earlier ? earlier->booted_at : 0);
+    if (g_hash_table_size(bound_files->match_requests) < MAX_LOAD_REQUESTS)
+        g_hash_table_insert(bound_files->match_requests, g_strdup(path),
+                            g_memdup2(&match_request, sizeof match_request));
     else
-        g_strfreev(sighting.layers);
+        g_strfreev(match_request.layers);
 }
 
 static bool
-has_top(const YoloResident *resident, const char *layer)
+has_top(const YoloLoadedImage *loaded, const char *layer)
 {
-    return g_strv_contains((const char *const *)resident->tops, layer);
+    return g_strv_contains((const char *const *)loaded->tops, layer);
 }
 
 YoloCover
-yolo_served_notice(YoloServed *served, const YoloFingerprint *file, const char *path, bool booting)
+yolo_bound_open_event(YoloBoundFiles *bound_files, const YoloFingerprint *file, const char *path,
+                      bool booting)
 {
     int64_t now = g_get_real_time();
     bool known = false;
-    bool sought = !served->all_sought;
+    bool sought = !bound_files->all_sought;
 
-    pthread_rwlock_wrlock(&served->lock);
-    for (guint i = 0; i < served->residents->len; i++) {
-        const YoloResident *resident = served->residents->pdata[i];
-        YoloMember *member = file ? g_hash_table_lookup(resident->by_path, path) : NULL;
+    pthread_rwlock_wrlock(&bound_files->lock);
+    for (guint i = 0; i < bound_files->loaded_images->len; i++) {
+        const YoloLoadedImage *loaded = bound_files->loaded_images->pdata[i];
+        YoloLoadedFile *image_file = file ? g_hash_table_lookup(loaded->by_path, path) : NULL;
 
-        if (file ? member && booting : has_top(resident, path))
-            resident->usage->wanted_at = resident->usage->booted_at = now;
-        if (member &&
-            (!member->served || !yolo_fingerprint_same_file(&member->served->fingerprint, file)))
-            yolo_served_make_due(served, member);
-        known |= member && member->equal_count > member->block_count / 2 && !member->due;
-        sought |= member != NULL;
+        if (file ? image_file && booting : has_top(loaded, path))
+            loaded->usage->wanted_at = loaded->usage->booted_at = now;
+        if (image_file && (!image_file->bound_file ||
+                           !yolo_fingerprint_same_file(&image_file->bound_file->fingerprint, file)))
+            yolo_bound_request_verify(bound_files, image_file);
+        known |= image_file && image_file->equal_count > image_file->block_count / 2 &&
+                 !image_file->needs_verify;
+        sought |= image_file != NULL;
     }
 
-    bool candidate = file && g_hash_table_contains(served->sizes, size_key(file->size));
-    sought |= g_hash_table_contains(served->paths, path);
+    bool candidate = file && g_hash_table_contains(bound_files->sizes, size_key(file->size));
+    sought |= g_hash_table_contains(bound_files->paths, path);
     if (candidate && !known)
-        add_sighting(served, path, (YoloSighting){*file, NULL, booting ? now : 0});
-    if (booting && served->collects_wants)
-        add_want(served, path, now);
-    pthread_rwlock_unlock(&served->lock);
+        add_match_request(bound_files, path, (YoloMatchRequest){*file, NULL, booting ? now : 0});
+    if (booting && bound_files->collects_load_requests)
+        add_load_request(bound_files, path, now);
+    pthread_rwlock_unlock(&bound_files->lock);
     return sought ? YOLO_COVER_NAMED : candidate ? YOLO_COVER_SAME_SIZE : YOLO_COVER_NONE;
 }
 
 void
-yolo_served_count_misses(YoloServed *served, const char *path, uint64_t bytes)
+yolo_bound_count_misses(YoloBoundFiles *bound_files, const char *path, uint64_t bytes)
 {
-    pthread_rwlock_rdlock(&served->lock);
-    for (guint i = 0; i < served->residents->len; i++) {
-        const YoloResident *resident = served->residents->pdata[i];
+    pthread_rwlock_rdlock(&bound_files->lock);
+    for (guint i = 0; i < bound_files->loaded_images->len; i++) {
+        const YoloLoadedImage *loaded = bound_files->loaded_images->pdata[i];
 
-        if (g_hash_table_contains(resident->by_path, path))
-            resident->usage->miss_bytes += bytes;
+        if (g_hash_table_contains(loaded->by_path, path))
+            loaded->usage->miss_bytes += bytes;
     }
-    pthread_rwlock_unlock(&served->lock);
+    pthread_rwlock_unlock(&bound_files->lock);
 }
 
 void
-yolo_served_notice_start(YoloServed *served, const char *const *layers)
+yolo_bound_start_event(YoloBoundFiles *bound_files, const char *const *layers)
 {
-    YoloSighting start = {.layers = g_strdupv((char **)layers), .booted_at = g_get_real_time()};
+    YoloMatchRequest start = {.layers = g_strdupv((char **)layers), .booted_at = g_get_real_time()};
 
-    pthread_rwlock_wrlock(&served->lock);
-    add_sighting(served, layers[0], start);
-    pthread_rwlock_unlock(&served->lock);
+    pthread_rwlock_wrlock(&bound_files->lock);
+    add_match_request(bound_files, layers[0], start);
+    pthread_rwlock_unlock(&bound_files->lock);
 }
 
 void
-yolo_served_seek_size(YoloServed *served, uint64_t size)
+yolo_bound_seek_size(YoloBoundFiles *bound_files, uint64_t size)
 {
-    pthread_rwlock_wrlock(&served->lock);
-    g_hash_table_add(served->sizes, size_key(size));
-    pthread_rwlock_unlock(&served->lock);
+    pthread_rwlock_wrlock(&bound_files->lock);
+    g_hash_table_add(bound_files->sizes, size_key(size));
+    pthread_rwlock_unlock(&bound_files->lock);
 }
 
 void
-yolo_served_seek_path(YoloServed *served, const char *path)
+yolo_bound_seek_path(YoloBoundFiles *bound_files, const char *path)
 {
-    pthread_rwlock_wrlock(&served->lock);
-    g_hash_table_add(served->paths, g_strdup(path));
-    pthread_rwlock_unlock(&served->lock);
+    pthread_rwlock_wrlock(&bound_files->lock);
+    g_hash_table_add(bound_files->paths, g_strdup(path));
+    pthread_rwlock_unlock(&bound_files->lock);
 }
 
 void
-yolo_served_seek_only(YoloServed *served, GHashTable *sizes, GHashTable *paths)
+yolo_bound_seek_only(YoloBoundFiles *bound_files, GHashTable *sizes, GHashTable *paths)
 {
-    pthread_rwlock_wrlock(&served->lock);
-    g_autoptr(GHashTable) old_sizes = served->sizes;
-    g_autoptr(GHashTable) old_paths = served->paths;
-    served->sizes = sizes;
-    served->paths = paths;
-    pthread_rwlock_unlock(&served->lock);
+    pthread_rwlock_wrlock(&bound_files->lock);
+    g_autoptr(GHashTable) old_sizes = bound_files->sizes;
+    g_autoptr(GHashTable) old_paths = bound_files->paths;
+    bound_files->sizes = sizes;
+    bound_files->paths = paths;
+    pthread_rwlock_unlock(&bound_files->lock);
 }
 
 void
-yolo_served_finish_seeking(YoloServed *served)
+yolo_bound_finish_seeking(YoloBoundFiles *bound_files)
 {
-    served->all_sought = true;
+    bound_files->all_sought = true;
 }
 
 GHashTable *
-yolo_served_take_sightings(YoloServed *served)
+yolo_bound_take_match_requests(YoloBoundFiles *bound_files)
 {
-    pthread_rwlock_wrlock(&served->lock);
-    GHashTable *sightings = g_steal_pointer(&served->sightings);
-    pthread_rwlock_unlock(&served->lock);
-    return sightings;
+    pthread_rwlock_wrlock(&bound_files->lock);
+    GHashTable *match_requests = g_steal_pointer(&bound_files->match_requests);
+    pthread_rwlock_unlock(&bound_files->lock);
+    return match_requests;
 }
 
 void
-yolo_served_set_tops(YoloServed *served, YoloResident *resident, GStrv tops)
+yolo_bound_set_tops(YoloBoundFiles *bound_files, YoloLoadedImage *loaded, GStrv tops)
 {
-    pthread_rwlock_wrlock(&served->lock);
-    g_strfreev(resident->tops);
-    resident->tops = g_strdupv(tops);
-    pthread_rwlock_unlock(&served->lock);
+    pthread_rwlock_wrlock(&bound_files->lock);
+    g_strfreev(loaded->tops);
+    loaded->tops = g_strdupv(tops);
+    pthread_rwlock_unlock(&bound_files->lock);
 }
 
 static void
@@ -175,74 +179,74 @@ add_touched(GPtrArray *paths, GHashTable *seen, uint32_t root, const char *path)
 }
 
 GStrv
-yolo_served_touched(YoloServed *served, const char *top_layer)
+yolo_bound_touched_paths(YoloBoundFiles *bound_files, const char *top_layer)
 {
     g_autoptr(GHashTable) seen = g_hash_table_new(g_str_hash, g_str_equal);
     GPtrArray *paths = g_ptr_array_new();
 
-    pthread_rwlock_rdlock(&served->lock);
-    for (guint i = 0; i < served->residents->len; i++) {
-        const YoloResident *resident = served->residents->pdata[i];
-        const YoloImageIndex *index = resident->index;
+    pthread_rwlock_rdlock(&bound_files->lock);
+    for (guint i = 0; i < bound_files->loaded_images->len; i++) {
+        const YoloLoadedImage *loaded = bound_files->loaded_images->pdata[i];
+        const YoloImageIndex *index = loaded->index;
 
-        if (!has_top(resident, top_layer))
+        if (!has_top(loaded, top_layer))
             continue;
         for (uint32_t file = 0; file < index->file_count; file++)
             add_touched(paths, seen, index->files[file].root, index->files[file].path);
         for (uint32_t name = 0; name < index->name_count; name++)
             add_touched(paths, seen, index->names[name].root, index->names[name].path);
     }
-    pthread_rwlock_unlock(&served->lock);
+    pthread_rwlock_unlock(&bound_files->lock);
     g_ptr_array_add(paths, NULL);
     return (GStrv)g_ptr_array_free(paths, FALSE);
 }
 
 bool
-yolo_served_take_due(YoloServed *served, YoloMember *member)
+yolo_bound_take_needs_verify(YoloBoundFiles *bound_files, YoloLoadedFile *image_file)
 {
-    pthread_rwlock_wrlock(&served->lock);
-    bool due = member->due;
-    member->due = false;
-    pthread_rwlock_unlock(&served->lock);
-    return due;
+    pthread_rwlock_wrlock(&bound_files->lock);
+    bool needs_verify = image_file->needs_verify;
+    image_file->needs_verify = false;
+    pthread_rwlock_unlock(&bound_files->lock);
+    return needs_verify;
 }
 
 bool
-yolo_served_take_any_due(YoloServed *served)
+yolo_bound_take_any_needs_verify(YoloBoundFiles *bound_files)
 {
-    return atomic_exchange(&served->any_due, false);
+    return atomic_exchange(&bound_files->any_needs_verify, false);
 }
 
 void
-yolo_served_collect_wants(YoloServed *served, bool collect)
+yolo_bound_collect_load_requests(YoloBoundFiles *bound_files, bool collect)
 {
-    pthread_rwlock_wrlock(&served->lock);
-    served->collects_wants = collect;
-    pthread_rwlock_unlock(&served->lock);
+    pthread_rwlock_wrlock(&bound_files->lock);
+    bound_files->collects_load_requests = collect;
+    pthread_rwlock_unlock(&bound_files->lock);
 }
 
 void
-yolo_served_take_wants(YoloServed *served, GHashTable *wants)
+yolo_bound_take_load_requests(YoloBoundFiles *bound_files, GHashTable *load_requests)
 {
     GHashTableIter each;
 
-    pthread_rwlock_wrlock(&served->lock);
-    g_autoptr(GHashTable) fresh = g_steal_pointer(&served->wants);
-    pthread_rwlock_unlock(&served->lock);
+    pthread_rwlock_wrlock(&bound_files->lock);
+    g_autoptr(GHashTable) fresh = g_steal_pointer(&bound_files->load_requests);
+    pthread_rwlock_unlock(&bound_files->lock);
     if (!fresh)
         return;
     g_hash_table_iter_init(&each, fresh);
     for (void *path, *time; g_hash_table_iter_next(&each, &path, &time);) {
         g_hash_table_iter_steal(&each);
-        g_hash_table_insert(wants, path, time);
+        g_hash_table_insert(load_requests, path, time);
     }
 }
 
 void
-yolo_served_await(YoloServed *served, int64_t microseconds)
+yolo_bound_await(YoloBoundFiles *bound_files, int64_t microseconds)
 {
     int64_t until = g_get_monotonic_time() + microseconds;
     struct timespec deadline = {until / G_USEC_PER_SEC, until % G_USEC_PER_SEC * 1000};
 
-    sem_clockwait(&served->wake, CLOCK_MONOTONIC, &deadline);
+    sem_clockwait(&bound_files->wake, CLOCK_MONOTONIC, &deadline);
 }

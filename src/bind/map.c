@@ -13,20 +13,20 @@ skip(YoloSpan span, uint64_t bytes)
 }
 
 static void
-add_block(GArray *spans, YoloResident *resident, const YoloImageExtent *extent, uint32_t block)
+add_block(GArray *spans, YoloLoadedImage *loaded, const YoloImageExtent *extent, uint32_t block)
 {
     YoloSpan *last = spans->len ? &g_array_index(spans, YoloSpan, spans->len - 1) : NULL;
     YoloSpan next = last ? skip(*last, last->length) : (YoloSpan){0};
     YoloSpan span = {
         .offset = (extent->block + block) * YOLO_BLOCK_SIZE,
         .length = YOLO_BLOCK_SIZE,
-        .resident = resident,
+        .loaded = loaded,
         .position = extent->stored == YOLO_STORED_ZERO
                         ? YOLO_POSITION_ZERO
                         : ((uint64_t)extent->stored + block) * YOLO_BLOCK_SIZE,
     };
 
-    if (last && next.resident == resident && next.offset == span.offset &&
+    if (last && next.loaded == loaded && next.offset == span.offset &&
         next.position == span.position)
         last->length += YOLO_BLOCK_SIZE;
     else
@@ -34,16 +34,16 @@ add_block(GArray *spans, YoloResident *resident, const YoloImageExtent *extent, 
 }
 
 static void
-add_member(GArray *spans, const YoloMember *member)
+add_image_file(GArray *spans, const YoloLoadedFile *image_file)
 {
     uint32_t position = 0;
 
-    for (uint32_t i = 0; i < member->extent_count; i++) {
-        const YoloImageExtent *extent = &member->extents[i];
+    for (uint32_t i = 0; i < image_file->extent_count; i++) {
+        const YoloImageExtent *extent = &image_file->extents[i];
 
         for (uint32_t block = 0; block < extent->count; block++) {
-            if (yolo_binding_is_equal(member->binding, position++))
-                add_block(spans, member->resident, extent, block);
+            if (yolo_binding_is_equal(image_file->binding, position++))
+                add_block(spans, image_file->loaded, extent, block);
         }
     }
 }
@@ -80,7 +80,7 @@ clip(GArray *spans, uint64_t size)
 }
 
 YoloMap *
-yolo_map_new(GPtrArray *members, const YoloFingerprint *file, uint64_t version, uint64_t serial)
+yolo_map_new(GPtrArray *image_files, const YoloFingerprint *file, uint64_t version, uint64_t serial)
 {
     YoloMap *map = g_new(YoloMap, 1);
 
@@ -91,15 +91,15 @@ yolo_map_new(GPtrArray *members, const YoloFingerprint *file, uint64_t version, 
         .size = file->size,
         .fingerprint = *file,
         .spans = g_array_new(FALSE, FALSE, sizeof(YoloSpan)),
-        .residents = g_ptr_array_new_with_free_func((GDestroyNotify)yolo_resident_unref),
+        .loaded_images = g_ptr_array_new_with_free_func((GDestroyNotify)yolo_loaded_image_unref),
     };
-    for (guint i = 0; i < members->len; i++) {
-        const YoloMember *member = members->pdata[i];
+    for (guint i = 0; i < image_files->len; i++) {
+        const YoloLoadedFile *image_file = image_files->pdata[i];
 
-        add_member(map->spans, member);
-        g_ptr_array_add(map->residents, yolo_resident_ref(member->resident));
+        add_image_file(map->spans, image_file);
+        g_ptr_array_add(map->loaded_images, yolo_loaded_image_ref(image_file->loaded));
     }
-    if (members->len > 1)
+    if (image_files->len > 1)
         g_array_sort(map->spans, compare_spans);
     clip(map->spans, map->size);
     return map;
@@ -118,7 +118,7 @@ yolo_map_unref(YoloMap *map)
     if (--map->references > 0)
         return;
     g_array_unref(map->spans);
-    g_ptr_array_unref(map->residents);
+    g_ptr_array_unref(map->loaded_images);
     g_free(map);
 }
 
@@ -126,15 +126,15 @@ yolo_map_unref(YoloMap *map)
 static YoloSpan
 locate(YoloSpan run)
 {
-    const YoloResident *resident = run.resident;
+    const YoloLoadedImage *loaded = run.loaded;
 
     if (run.position == YOLO_POSITION_ZERO) {
-        run.data = yolo_pool_zeros(resident->pool);
+        run.data = yolo_pool_zeros(loaded->pool);
         run.length = MIN(run.length, YOLO_ZEROS_SIZE - run.offset % YOLO_BLOCK_SIZE);
         return run;
     }
 
-    const _Atomic uint32_t *slots = &resident->slots[run.position / YOLO_BLOCK_SIZE];
+    const _Atomic uint32_t *slots = &loaded->slots[run.position / YOLO_BLOCK_SIZE];
     uint32_t first = *slots;
     if (first == YOLO_NO_SLOT) {
         run.length = MIN(run.length, YOLO_FRAME_SIZE - run.position % YOLO_FRAME_SIZE);
@@ -144,9 +144,9 @@ locate(YoloSpan run)
     uint64_t adjoining = YOLO_BLOCK_SIZE - run.position % YOLO_BLOCK_SIZE;
     for (uint32_t n = 1; adjoining < run.length && slots[n] == first + n; n++)
         adjoining += YOLO_BLOCK_SIZE;
-    run.data = yolo_pool_block(resident->pool, first) + run.position % YOLO_BLOCK_SIZE;
+    run.data = yolo_pool_block(loaded->pool, first) + run.position % YOLO_BLOCK_SIZE;
     run.length = MIN(run.length, adjoining);
-    yolo_pool_fault_in(resident->pool, run.data, run.length);
+    yolo_pool_fault_in(loaded->pool, run.data, run.length);
     return run;
 }
 
@@ -183,7 +183,7 @@ yolo_map_run(const YoloMap *map, uint64_t offset, uint64_t end)
 bool
 yolo_span_fetch(const YoloSpan *run, void *buffer)
 {
-    return yolo_frames_copy(run->resident->frames, run->position, run->length, buffer);
+    return yolo_frames_copy(run->loaded->frames, run->position, run->length, buffer);
 }
 
 YoloNeed
@@ -196,9 +196,9 @@ yolo_map_need(const YoloMap *map, uint64_t offset, uint64_t end)
 
         if (run.length == 0)
             break;
-        if (!run.resident)
+        if (!run.loaded)
             return YOLO_NEEDS_SOURCE;
-        if (!run.data && !yolo_frames_have(run.resident->frames, run.position))
+        if (!run.data && !yolo_frames_have(run.loaded->frames, run.position))
             need = YOLO_NEEDS_STORE;
         offset += run.length;
     }
@@ -208,10 +208,10 @@ yolo_map_need(const YoloMap *map, uint64_t offset, uint64_t end)
 bool
 yolo_map_is_in_ram(const YoloMap *map)
 {
-    for (guint i = 0; i < map->residents->len; i++) {
-        const YoloResident *resident = map->residents->pdata[i];
+    for (guint i = 0; i < map->loaded_images->len; i++) {
+        const YoloLoadedImage *loaded = map->loaded_images->pdata[i];
 
-        if (resident->on_ssd || yolo_resident_is_filling(resident))
+        if (loaded->on_ssd || yolo_loaded_image_is_filling(loaded))
             return false;
     }
     return true;
@@ -220,6 +220,6 @@ yolo_map_is_in_ram(const YoloMap *map)
 void
 yolo_map_count_misses(const YoloMap *map, uint64_t bytes)
 {
-    for (guint i = 0; map && bytes > 0 && i < map->residents->len; i++)
-        ((YoloResident *)map->residents->pdata[i])->usage->miss_bytes += bytes;
+    for (guint i = 0; map && bytes > 0 && i < map->loaded_images->len; i++)
+        ((YoloLoadedImage *)map->loaded_images->pdata[i])->usage->miss_bytes += bytes;
 }

@@ -9,9 +9,9 @@
 typedef struct {
     uint64_t offset;
     uint64_t length;
-    YoloResident *resident; /* NULL for a run of misses */
-    uint64_t position;      /* among its stored bytes, or YOLO_POSITION_ZERO */
-    const uint8_t *data;    /* of a run of hits that is in RAM */
+    YoloLoadedImage *loaded; /* NULL for a run of misses */
+    uint64_t position;       /* among its stored bytes, or YOLO_POSITION_ZERO */
+    const uint8_t *data;     /* of a run of hits that is in RAM */
 } YoloSpan;
 
 #define YOLO_POSITION_ZERO UINT64_MAX
@@ -23,11 +23,11 @@ typedef struct {
     uint64_t size;    /* of the file */
     YoloFingerprint fingerprint; /* of the file, when the map was made */
     GArray *spans;               /* the hits: sorted, disjoint, and within the size */
-    GPtrArray *residents;
+    GPtrArray *loaded_images;
 } YoloMap;
 
-/* Joins the equal blocks of `members`, which are bound to this file. */
-YoloMap *yolo_map_new(GPtrArray *members, const YoloFingerprint *file, uint64_t version,
+/* Joins the equal blocks of `image_files`, which are bound to this file. */
+YoloMap *yolo_map_new(GPtrArray *image_files, const YoloFingerprint *file, uint64_t version,
                       uint64_t serial);
 YoloMap *yolo_map_ref(YoloMap *map);
 void yolo_map_unref(YoloMap *map);

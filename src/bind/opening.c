@@ -7,26 +7,26 @@ enum {
 };
 
 void
-yolo_served_begin_opening(YoloServed *served)
+yolo_bound_begin_opening(YoloBoundFiles *bound_files)
 {
-    served->opening_until = g_get_monotonic_time() + MAX_OPENING_US;
+    bound_files->opening_until = g_get_monotonic_time() + MAX_OPENING_US;
 }
 
 void
-yolo_served_end_opening(YoloServed *served)
+yolo_bound_end_opening(YoloBoundFiles *bound_files)
 {
-    served->opening_until = 0;
+    bound_files->opening_until = 0;
 }
 
 bool
-yolo_served_is_opening(const YoloServed *served)
+yolo_bound_is_opening(const YoloBoundFiles *bound_files)
 {
-    return served->opening_until && g_get_monotonic_time() < served->opening_until;
+    return bound_files->opening_until && g_get_monotonic_time() < bound_files->opening_until;
 }
 
 void
-yolo_served_await_opening(YoloServed *served)
+yolo_bound_await_opening(YoloBoundFiles *bound_files)
 {
-    while (yolo_served_is_opening(served))
+    while (yolo_bound_is_opening(bound_files))
         g_usleep(OPENING_POLL_US);
 }

@@ -3,13 +3,13 @@
 #include "base/io.h"
 #include "store/stable.h"
 
-struct YoloTouch {
-    YoloServedFile *file;
+struct YoloRetime {
+    YoloBoundFile *file;
     int leased;
 };
 
-YoloTouch *
-yolo_touch_begin(YoloServed *served, int fd)
+YoloRetime *
+yolo_retime_begin(YoloBoundFiles *bound_files, int fd)
 {
     YoloFingerprint before;
 
@@ -17,34 +17,34 @@ yolo_touch_begin(YoloServed *served, int fd)
         return NULL;
 
     /* The check comes first: a served inode's number may have passed to a FIFO or a device. */
-    yolo_served_check(served, &before);
-    g_autoptr(YoloMap) map = yolo_served_map(served, &before);
+    yolo_bound_check(bound_files, &before);
+    g_autoptr(YoloMap) map = yolo_bound_map(bound_files, &before);
     if (!map)
         return NULL;
 
     g_auto(YoloFd) leased = yolo_reopen(fd, O_RDONLY | O_NONBLOCK);
-    bool unleased = leased < 0 || !yolo_quiet_hold(leased);
+    bool unleased = leased < 0 || !yolo_stable_hold(leased);
     if (!yolo_fingerprint_take(leased, &before) ||
-        (unleased && !yolo_served_is_vouched_for(served, &before)))
+        (unleased && !yolo_bound_is_assumed_unwritten(bound_files, &before)))
         return NULL;
 
-    YoloTouch *touch = NULL;
-    pthread_rwlock_wrlock(&served->lock);
-    YoloServedFile *file = g_hash_table_lookup(served->files, &before);
-    if (file && file->map && !file->touched &&
+    YoloRetime *retime = NULL;
+    pthread_rwlock_wrlock(&bound_files->lock);
+    YoloBoundFile *file = g_hash_table_lookup(bound_files->files, &before);
+    if (file && file->map && !file->retimed &&
         yolo_fingerprint_equal(&file->fingerprint, &before)) {
-        file->touched = true;
+        file->retimed = true;
         file->unleased = unleased;
-        touch = g_new(YoloTouch, 1);
-        *touch = (YoloTouch){yolo_served_file_ref(file), g_steal_fd(&leased)};
+        retime = g_new(YoloRetime, 1);
+        *retime = (YoloRetime){yolo_bound_file_ref(file), g_steal_fd(&leased)};
     }
-    pthread_rwlock_unlock(&served->lock);
-    return touch;
+    pthread_rwlock_unlock(&bound_files->lock);
+    return retime;
 }
 
-/* Moves the file and its bindings to `after`. Returns the members, each with its image held. */
+/* Moves the file and its bindings to `after`. Returns the image files, each with its image held. */
 static GPtrArray *
-carry_over(YoloServedFile *file, const YoloFingerprint *after)
+carry_over(YoloBoundFile *file, const YoloFingerprint *after)
 {
     GPtrArray *moved = g_ptr_array_new();
 
@@ -52,14 +52,14 @@ carry_over(YoloServedFile *file, const YoloFingerprint *after)
     file->previous = file->fingerprint;
     file->fingerprint.modified = after->modified;
     file->fingerprint.changed = after->changed;
-    file->touched = false;
-    for (guint i = 0; i < file->members->len; i++) {
-        YoloMember *member = file->members->pdata[i];
+    file->retimed = false;
+    for (guint i = 0; i < file->image_files->len; i++) {
+        YoloLoadedFile *image_file = file->image_files->pdata[i];
 
-        if (member->binding->state == YOLO_BINDING_SERVED) {
-            member->binding->fingerprint = file->fingerprint;
-            yolo_resident_ref(member->resident);
-            g_ptr_array_add(moved, member);
+        if (image_file->binding->state == YOLO_BINDING_SERVED) {
+            image_file->binding->fingerprint = file->fingerprint;
+            yolo_loaded_image_ref(image_file->loaded);
+            g_ptr_array_add(moved, image_file);
         }
     }
     pthread_rwlock_unlock(&file->owner->lock);
@@ -67,27 +67,27 @@ carry_over(YoloServedFile *file, const YoloFingerprint *after)
 }
 
 void
-yolo_touch_end(YoloTouch *touch)
+yolo_retime_end(YoloRetime *retime)
 {
-    g_autoptr(YoloServedFile) file = touch->file;
-    g_auto(YoloFd) leased = touch->leased;
+    g_autoptr(YoloBoundFile) file = retime->file;
+    g_auto(YoloFd) leased = retime->leased;
     struct statx status;
 
-    g_free(touch);
+    g_free(retime);
     bool exists = yolo_stat(leased, "", &status) == 0 && status.stx_nlink > 0;
     YoloFingerprint after = exists ? yolo_fingerprint_of(&status) : (YoloFingerprint){0};
-    if (!exists || !(yolo_quiet_held_through(leased, &after) ||
+    if (!exists || !(yolo_stable_held_through(leased, &after) ||
                      (file->unleased && yolo_fingerprint_same_data(&after, &file->fingerprint)))) {
-        yolo_served_withdraw(file->owner, &file->fingerprint);
+        yolo_bound_invalidate(file->owner, &file->fingerprint);
         return;
     }
 
     g_autoptr(GPtrArray) moved = carry_over(file, &after);
     yolo_close(&leased);
     for (guint i = 0; i < moved->len; i++) {
-        const YoloMember *member = moved->pdata[i];
+        const YoloLoadedFile *image_file = moved->pdata[i];
 
-        yolo_served_remember(file->owner, member);
-        yolo_resident_unref(member->resident);
+        yolo_bound_remember(file->owner, image_file);
+        yolo_loaded_image_unref(image_file->loaded);
     }
 }

@@ -61,7 +61,7 @@ measure_files(const Job *job, const YoloTrace *trace, GPtrArray *notes)
         const char *path = yolo_trace_path(trace, file);
         g_autoptr(GError) error = NULL;
         YoloFingerprint fingerprint;
-        g_auto(YoloFd) fd = yolo_quiet_open(job->source_fd, path, &fingerprint, &error);
+        g_auto(YoloFd) fd = yolo_stable_open(job->source_fd, path, &fingerprint, &error);
 
         if (fd >= 0) {
             sizes[file] = fingerprint.size;
@@ -151,7 +151,7 @@ spool_run(const Job *job, int fd, const Placed *placed, GError **error)
     for (uint32_t done = 0; done < placed->run.count; done += PIECE_BLOCKS) {
         size_t blocks = MIN(placed->run.count - done, PIECE_BLOCKS);
 
-        if (yolo_quiet_read(fd, data, placed->run.block + done, blocks, error) < 0)
+        if (yolo_stable_read(fd, data, placed->run.block + done, blocks, error) < 0)
             return false;
         if (!yolo_pwrite_all(job->spool, data, blocks * YOLO_BLOCK_SIZE,
                              (uint64_t)(placed->position + done) * YOLO_BLOCK_SIZE))
@@ -165,14 +165,14 @@ spool_file(Job *job, const Placed *runs, size_t count, GError **error)
 {
     uint32_t file = runs->run.file;
     YoloFingerprint fingerprint;
-    g_auto(YoloFd) fd = yolo_quiet_open(job->source_fd, yolo_trace_path(job->snapshot->trace, file),
-                                        &fingerprint, error);
+    g_auto(YoloFd) fd = yolo_stable_open(
+        job->source_fd, yolo_trace_path(job->snapshot->trace, file), &fingerprint, error);
     if (fd < 0)
         return false;
 
-    bool quiet = fingerprint.size == g_array_index(job->sizes, uint64_t, file) &&
-                 yolo_quiet_await(fd, &fingerprint, NULL) && !yolo_filesystem_hides_writes(fd) &&
-                 yolo_quiet_sync(&job->syncer, fd, &fingerprint, NULL);
+    bool stable = fingerprint.size == g_array_index(job->sizes, uint64_t, file) &&
+                  yolo_stable_await(fd, &fingerprint, NULL) && !yolo_filesystem_hides_writes(fd) &&
+                  yolo_stable_sync(&job->syncer, fd, &fingerprint, NULL);
     uint32_t blocks = 0;
     for (size_t i = 0; i < count; i++) {
         if (!spool_run(job, fd, &runs[i], error))
@@ -181,7 +181,7 @@ spool_file(Job *job, const Placed *runs, size_t count, GError **error)
     }
 
     YoloBinding *binding = NULL;
-    if (quiet && yolo_quiet_confirm(fd, &fingerprint, NULL)) {
+    if (stable && yolo_stable_confirm(fd, &fingerprint, NULL)) {
         binding = yolo_binding_new(file, blocks, 0, &fingerprint);
         for (uint32_t position = 0; position < blocks; position++)
             yolo_binding_set_equal(binding, position);
@@ -215,7 +215,7 @@ read_spooled(void *context, uint32_t position, uint8_t *block, GError **error)
 {
     const Job *job = context;
 
-    return yolo_quiet_read(job->spool, block, position, 1, error) >= 0;
+    return yolo_stable_read(job->spool, block, position, 1, error) >= 0;
 }
 
 static int

@@ -7,7 +7,7 @@ typedef struct {
     YoloTrace *trace; /* what was written: the given trace, less what the source no longer has */
     YoloDigest digest;
 
-    /* One per file of that trace with blocks, with no epoch yet; NULL where it was not quiet. */
+    /* One per file of that trace with blocks, with no epoch yet; NULL where it was not stable. */
     GPtrArray *bindings;
 } YoloSnapshot;
 

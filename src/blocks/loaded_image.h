@@ -3,7 +3,7 @@
  * piece of shared memory that a successor takes over without reading the store or the source. A
  * block that has no slot is read from the store.
  *
- * It is reference counted. The bindings and the members marked so are guarded by the lock of
+ * It is reference counted. The bindings and the image files marked so are guarded by the lock of
  * bound_files.h; the rest is atomic, or never changes once the image has its digest.
  */
 #pragma once
@@ -14,15 +14,15 @@
 #include "store/binding.h"
 
 /* How many copies of one file or layer an image serves. */
-#define YOLO_MAX_PLACES 16u
+#define YOLO_MAX_LOCATIONS 16u
 
-typedef struct YoloResident YoloResident;
-typedef struct YoloServedFile YoloServedFile;
+typedef struct YoloLoadedImage YoloLoadedImage;
+typedef struct YoloBoundFile YoloBoundFile;
 
-/* One file of a resident image, at one place in the source. */
+/* One file of a loaded image, at one location in the source. */
 typedef struct {
-    YoloResident *resident;
-    uint32_t row;
+    YoloLoadedImage *loaded;
+    uint32_t copy;
     uint32_t file;
     bool in_layer;
     const YoloImageExtent *extents; /* in offset order */
@@ -31,12 +31,12 @@ typedef struct {
     YoloBinding *binding;
 
     /* Guarded: */
-    char *path;             /* in the source, or NULL; whoever binds may read it freely */
-    YoloServedFile *served; /* the source file that it serves, if any */
-    uint32_t equal_count;   /* blocks that it serves */
-    bool due;               /* to be bound at the next chance */
-    char *reason;           /* why that last failed */
-} YoloMember;
+    char *path;                /* in the source, or NULL; whoever binds may read it freely */
+    YoloBoundFile *bound_file; /* the source file that it serves, if any */
+    uint32_t equal_count;      /* blocks that it serves */
+    bool needs_verify;         /* to be bound at the next chance */
+    char *reason;              /* why that last failed */
+} YoloLoadedFile;
 
 /* What an image has been used for. Times are of the real clock, in microseconds, or 0. */
 typedef struct {
@@ -47,7 +47,7 @@ typedef struct {
     _Atomic uint64_t prefill_bytes;
 } YoloUsage;
 
-struct YoloResident {
+struct YoloLoadedImage {
     atomic_uint references;
     char *name;
     YoloDigest digest;
@@ -55,11 +55,11 @@ struct YoloResident {
     YoloUsage *usage;
 
     /*
-     * A row has a member for each file of the index. Only the first has its bindings in the shared
-     * memory; the others are for copies, and a successor gets theirs from the store.
+     * A copy has an image file for each file of the index. Only the first has its bindings in the
+     * shared memory; the others are for copies, and a successor gets theirs from the store.
      */
-    YoloMember *rows[YOLO_MAX_PLACES];
-    _Atomic uint32_t row_count;
+    YoloLoadedFile *copies[YOLO_MAX_LOCATIONS];
+    _Atomic uint32_t copy_count;
     GHashTable *by_path; /* guarded */
     GStrv tops;          /* the layers on which a start wants it; guarded */
     bool missed_a_file;  /* the binder has found a path gone */
@@ -85,38 +85,42 @@ typedef struct {
     bool on_ssd;
     YoloFrameReaders *readers;
     bool pinned;
-} YoloResidentHome;
+} YoloImageHome;
 
 /* An image with no block in RAM yet, and no digest. `*fd` names the memory. */
-YoloResident *yolo_resident_new(YoloImage *image, const YoloResidentHome *home, int *fd,
-                                GError **error);
+YoloLoadedImage *yolo_loaded_image_new(YoloImage *image, const YoloImageHome *home, int *fd,
+                                       GError **error);
 
 /* Gives the image its digest, and with that the bindings that the store remembers. */
-void yolo_resident_identify(YoloResident *resident, const YoloDigest *digest, const char *store);
+void yolo_loaded_image_identify(YoloLoadedImage *loaded, const YoloDigest *digest,
+                                const char *store);
 
 /* Takes over the memory that a predecessor loaded. */
-YoloResident *yolo_resident_adopt(int fd, const YoloResidentHome *home, GError **error);
+YoloLoadedImage *yolo_loaded_image_adopt(int fd, const YoloImageHome *home, GError **error);
 
-YoloResident *yolo_resident_ref(YoloResident *resident);
-void yolo_resident_unref(YoloResident *resident);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(YoloResident, yolo_resident_unref)
+YoloLoadedImage *yolo_loaded_image_ref(YoloLoadedImage *loaded);
+void yolo_loaded_image_unref(YoloLoadedImage *loaded);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(YoloLoadedImage, yolo_loaded_image_unref)
 
 /* Whether it has blocks yet to be brought into RAM. */
-bool yolo_resident_is_filling(const YoloResident *resident);
+bool yolo_loaded_image_is_filling(const YoloLoadedImage *loaded);
 
 /* Valid for as long as the image is. */
-GBytes *yolo_resident_index_bytes(const YoloResident *resident);
+GBytes *yolo_loaded_image_index_bytes(const YoloLoadedImage *loaded);
 
-/* Adds a row of members that have no paths, with the bindings that the store remembers. */
-void yolo_resident_add_row(YoloResident *resident, const char *store);
+/* Adds a copy of the image's files that have no paths, with the bindings that the store remembers.
+ */
+void yolo_loaded_image_add_copy(YoloLoadedImage *loaded, const char *store);
 
-/* The members of all rows, numbered through. */
-size_t yolo_resident_member_count(const YoloResident *resident);
-YoloMember *yolo_resident_member(const YoloResident *resident, size_t number);
+/* The image files of all copies, numbered through. */
+size_t yolo_loaded_image_file_count(const YoloLoadedImage *loaded);
+YoloLoadedFile *yolo_loaded_image_file(const YoloLoadedImage *loaded, size_t number);
 
 /* The data of block number `block` of the extent, perhaps in `spare`. NULL if it cannot be read. */
-const uint8_t *yolo_resident_block(const YoloResident *resident, const YoloImageExtent *extent,
-                                   uint32_t block, uint8_t *spare);
+const uint8_t *yolo_loaded_image_block(const YoloLoadedImage *loaded, const YoloImageExtent *extent,
+                                       uint32_t block, uint8_t *spare);
 
-/* Seals `binding`, a copy of the member's, and writes it to the store. Returns false with errno. */
-bool yolo_member_remember(const YoloMember *member, YoloBinding *binding, const char *store);
+/* Seals `binding`, a copy of the image file's, and writes it to the store. Returns false with
+ * errno. */
+bool yolo_loaded_file_remember(const YoloLoadedFile *image_file, YoloBinding *binding,
+                               const char *store);

@@ -44,7 +44,7 @@ void yolo_pool_release(YoloPool *pool, const _Atomic uint32_t *slots, uint32_t c
 const uint8_t *yolo_pool_block(const YoloPool *pool, uint32_t slot);
 const uint8_t *yolo_pool_zeros(const YoloPool *pool);
 
-/* Gives this much of the budget to pins, in place of what they had. */
+/* Gives this much of the budget to pins, instead of what they had. */
 void yolo_pool_set_aside(YoloPool *pool, uint64_t blocks);
 
 /* How much of the budget is used, and how much of that by the pool's own blocks. */

@@ -26,20 +26,20 @@ typedef struct {
 
 /* How many blocks follow one another in the file from `block` of extent `i` on. */
 static size_t
-piece_length(const YoloMember *member, uint32_t i, uint64_t block)
+piece_length(const YoloLoadedFile *image_file, uint32_t i, uint64_t block)
 {
-    uint64_t end = member->extents[i].block + member->extents[i].count;
+    uint64_t end = image_file->extents[i].block + image_file->extents[i].count;
 
-    while (++i < member->extent_count && member->extents[i].block == end &&
+    while (++i < image_file->extent_count && image_file->extents[i].block == end &&
            end - block < PIECE_BLOCKS)
-        end += member->extents[i].count;
+        end += image_file->extents[i].count;
     return MIN(end - block, PIECE_BLOCKS);
 }
 
 static bool
 read_piece(YoloCache *cache, Piece *piece, uint64_t first, size_t blocks, GError **error)
 {
-    ssize_t count = yolo_quiet_read(piece->fd, piece->data, first, blocks, error);
+    ssize_t count = yolo_stable_read(piece->fd, piece->data, first, blocks, error);
 
     if (count < 0)
         return false;
@@ -50,20 +50,21 @@ read_piece(YoloCache *cache, Piece *piece, uint64_t first, size_t blocks, GError
 }
 
 static YoloBinding *
-compare(YoloCache *cache, const YoloMember *member, int fd, uint64_t epoch,
+compare(YoloCache *cache, const YoloLoadedFile *image_file, int fd, uint64_t epoch,
         const YoloFingerprint *fingerprint, GError **error)
 {
     g_autofree YoloBinding *binding =
-        yolo_binding_new(member->file, member->block_count, epoch, fingerprint);
-    g_autofree uint8_t *data = g_malloc_n(MIN(member->block_count, PIECE_BLOCKS), YOLO_BLOCK_SIZE);
+        yolo_binding_new(image_file->file, image_file->block_count, epoch, fingerprint);
+    g_autofree uint8_t *data =
+        g_malloc_n(MIN(image_file->block_count, PIECE_BLOCKS), YOLO_BLOCK_SIZE);
     Piece piece = {.fd = fd, .data = data};
     uint8_t spare[YOLO_BLOCK_SIZE];
     uint32_t position = 0;
 
-    yolo_served_end_opening(cache->served);
+    yolo_bound_end_opening(cache->bound_files);
     cache->state->comparisons++;
-    for (uint32_t i = 0; i < member->extent_count; i++) {
-        const YoloImageExtent *extent = &member->extents[i];
+    for (uint32_t i = 0; i < image_file->extent_count; i++) {
+        const YoloImageExtent *extent = &image_file->extents[i];
 
         for (uint32_t n = 0; n < extent->count; n++, position++) {
             uint64_t block = extent->block + n;
@@ -71,10 +72,10 @@ compare(YoloCache *cache, const YoloMember *member, int fd, uint64_t epoch,
             if (block * YOLO_BLOCK_SIZE >= fingerprint->size)
                 return g_steal_pointer(&binding);
             if (block >= piece.end &&
-                !read_piece(cache, &piece, block, piece_length(member, i, block), error))
+                !read_piece(cache, &piece, block, piece_length(image_file, i, block), error))
                 return NULL;
 
-            const uint8_t *stored = yolo_resident_block(member->resident, extent, n, spare);
+            const uint8_t *stored = yolo_loaded_image_block(image_file->loaded, extent, n, spare);
             if (!stored) {
                 yolo_fail(error, "its boot image cannot be read");
                 return NULL;
@@ -102,90 +103,92 @@ home_of(YoloCache *cache, int fd, const char *path)
 }
 
 void
-yolo_bind_assume(YoloCache *cache, YoloMember *member, const char *path, YoloBinding *binding)
+yolo_bind_assume(YoloCache *cache, YoloLoadedFile *image_file, const char *path,
+                 YoloBinding *binding)
 {
     g_auto(YoloFd) fd = yolo_open_beneath(cache->source_fd, path);
 
     binding->epoch = home_of(cache, fd, path).epoch;
-    yolo_served_learn(cache->served, member, binding);
+    yolo_bound_learn(cache->bound_files, image_file, binding);
 }
 
 static bool
-try_to_bind(YoloCache *cache, YoloMember *member, YoloSyncer *syncer, GError **error)
+try_to_bind(YoloCache *cache, YoloLoadedFile *image_file, YoloSyncer *syncer, GError **error)
 {
     YoloFingerprint fingerprint;
-    g_auto(YoloFd) fd = yolo_quiet_open(cache->source_fd, member->path, &fingerprint, error);
+    g_auto(YoloFd) fd = yolo_stable_open(cache->source_fd, image_file->path, &fingerprint, error);
 
     if (fd < 0)
         return false;
 
-    YoloFileHome home = home_of(cache, fd, member->path);
-    YoloClaim claim = yolo_served_claim(cache->served, member, fd, home, &fingerprint);
-    if (claim == YOLO_CLAIM_SERVED)
+    YoloFileHome home = home_of(cache, fd, image_file->path);
+    YoloBindState bind_state =
+        yolo_bind_begin(cache->bound_files, image_file, fd, home, &fingerprint);
+    if (bind_state == YOLO_BIND_SERVED)
         return true;
-    if (!yolo_served_await_quiet(cache->served, fd, &fingerprint, error))
+    if (!yolo_bound_await_stable(cache->bound_files, fd, &fingerprint, error))
         return false;
     if (yolo_filesystem_hides_writes(fd))
         return yolo_fail(error, "it is on a filesystem such as tmpfs, where a write through a "
                                 "mapping cannot be noticed, so it is read from there");
 
     g_autofree YoloBinding *binding = NULL;
-    if (claim == YOLO_CLAIM_UNKNOWN) {
-        binding = yolo_quiet_sync(syncer, fd, &fingerprint, error)
-                      ? compare(cache, member, fd, home.epoch, &fingerprint, error)
+    if (bind_state == YOLO_BIND_UNKNOWN) {
+        binding = yolo_stable_sync(syncer, fd, &fingerprint, error)
+                      ? compare(cache, image_file, fd, home.epoch, &fingerprint, error)
                       : NULL;
         if (!binding)
             return false;
     }
-    if (!yolo_quiet_confirm(fd, &fingerprint, error))
+    if (!yolo_stable_confirm(fd, &fingerprint, error))
         return false;
     if (binding)
-        yolo_served_learn(cache->served, member, binding);
-    return yolo_served_publish(cache->served, member) ||
-           yolo_quiet_fail_busy(error, "it changed while it was being read");
+        yolo_bound_learn(cache->bound_files, image_file, binding);
+    return yolo_bind_commit(cache->bound_files, image_file) ||
+           yolo_stable_fail_busy(error, "it changed while it was being read");
 }
 
 /* Returns false if it is worth trying again. */
 static bool
-bind_member(YoloCache *cache, YoloMember *member, YoloSyncer *syncer)
+bind_image_file(YoloCache *cache, YoloLoadedFile *image_file, YoloSyncer *syncer)
 {
     g_autoptr(GError) error = NULL;
 
-    if (member->in_layer && member->resident->pinned)
+    if (image_file->in_layer && image_file->loaded->pinned)
         return true;
-    if (member->path && !try_to_bind(cache, member, syncer, &error))
-        yolo_served_give_up(cache->served, member, error);
-    member->resident->missed_a_file |= g_error_matches(error, G_IO_ERROR, G_IO_ERROR_NOT_FOUND);
+    if (image_file->path && !try_to_bind(cache, image_file, syncer, &error))
+        yolo_bind_abort(cache->bound_files, image_file, error);
+    image_file->loaded->missed_a_file |= g_error_matches(error, G_IO_ERROR, G_IO_ERROR_NOT_FOUND);
     return !g_error_matches(error, G_IO_ERROR, G_IO_ERROR_BUSY);
 }
 
 void
-yolo_bind_due(YoloCache *cache, YoloResident *resident)
+yolo_bind_unverified(YoloCache *cache, YoloLoadedImage *loaded)
 {
     YoloSyncer syncer = {0};
 
-    for (size_t i = 0; i < yolo_resident_member_count(resident); i++) {
-        YoloMember *member = yolo_resident_member(resident, i);
+    for (size_t i = 0; i < yolo_loaded_image_file_count(loaded); i++) {
+        YoloLoadedFile *image_file = yolo_loaded_image_file(loaded, i);
 
-        if (yolo_served_take_due(cache->served, member))
-            bind_member(cache, member, &syncer);
+        if (yolo_bound_take_needs_verify(cache->bound_files, image_file))
+            bind_image_file(cache, image_file, &syncer);
     }
 }
 
 void
-yolo_bind_all(YoloCache *cache, YoloResident *resident)
+yolo_bind_all(YoloCache *cache, YoloLoadedImage *loaded)
 {
     int64_t patience = CLOSE_PATIENCE_US;
     YoloSyncer syncer = {0};
 
-    for (size_t i = 0; i < yolo_resident_member_count(resident); i++) {
-        YoloMember *member = yolo_resident_member(resident, i);
+    for (size_t i = 0; i < yolo_loaded_image_file_count(loaded); i++) {
+        YoloLoadedFile *image_file = yolo_loaded_image_file(loaded, i);
 
         for (;;) {
             int64_t start = g_get_monotonic_time();
 
-            yolo_served_take_due(cache->served, member);
-            if (bind_member(cache, member, &syncer) || patience <= 0)
+            yolo_bound_take_needs_verify(cache->bound_files, image_file);
+            if (bind_image_file(cache, image_file, &syncer) || patience <= 0)
                 break;
             g_usleep(CLOSE_RETRY_US);
             patience -= g_get_monotonic_time() - start;

@@ -49,26 +49,27 @@ yolo_cache_attach(YoloCacheState *state, int source_fd, bool afresh, YoloDescrip
         return NULL;
     cache->state = state;
     cache->source_fd = source_fd;
-    cache->served = yolo_served_new(state->store, kept);
+    cache->bound_files = yolo_bound_new(state->store, kept);
     cache->descriptors = kept;
     cache->pins = yolo_pins_new(source_fd, kept);
-    cache->placings = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)yolo_placing_free);
-    cache->finder = yolo_finder_new(cache);
-    cache->survey = yolo_survey_new(cache);
+    cache->all_locations =
+        g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)yolo_locations_free);
+    cache->matcher = yolo_matcher_new(cache);
+    cache->scan = yolo_scan_new(cache);
     cache->images = g_tree_new(compare_names);
     pthread_mutex_init(&cache->work, NULL);
     pthread_mutex_init(&cache->readers.asking, NULL);
     pthread_mutex_init(&cache->lock, NULL);
     if (!state->scanned && !afresh)
-        yolo_served_begin_opening(cache->served);
+        yolo_bound_begin_opening(cache->bound_files);
     yolo_images_adopt(cache, afresh, kept);
     return g_steal_pointer(&cache);
 }
 
-YoloServed *
-yolo_cache_served(YoloCache *cache)
+YoloBoundFiles *
+yolo_cache_bound_files(YoloCache *cache)
 {
-    return cache->served;
+    return cache->bound_files;
 }
 
 YoloLayers *
@@ -87,7 +88,7 @@ void
 yolo_cache_start(YoloCache *cache)
 {
     if (!atomic_exchange(&cache->started, true))
-        yolo_upkeep_start(cache);
+        yolo_cache_thread_start(cache);
 }
 
 void
@@ -117,14 +118,14 @@ load_whole(YoloCache *cache, YoloImageRecord *image, int64_t evict_before, GErro
            yolo_loader_fill(cache, image, UINT32_MAX, error);
 }
 
-static YoloServedSummary
+static YoloBoundSummary
 summarize(YoloCache *cache, const YoloImageRecord *image)
 {
-    if (!image->pinned || !image->placing)
-        return yolo_served_summarize(cache->served, image->resident);
+    if (!image->pinned || !image->locations)
+        return yolo_bound_summarize(cache->bound_files, image->loaded);
 
-    const YoloPinSummary *pins = &image->placing->pin_summary;
-    return (YoloServedSummary){
+    const YoloPinSummary *pins = &image->locations->pin_summary;
+    return (YoloBoundSummary){
         .bound_files = MIN(pins->files, image->files),
         .bound_blocks = (uint32_t)(MIN(pins->file_bytes, image->bytes) / YOLO_BLOCK_SIZE),
         .reason = yolo_pinning_explain(image),
@@ -134,8 +135,8 @@ summarize(YoloCache *cache, const YoloImageRecord *image)
 static void
 bind_and_report(YoloCache *cache, YoloImageRecord *image, GPtrArray *notes)
 {
-    yolo_bind_all(cache, image->resident);
-    yolo_placing_warm(cache, image);
+    yolo_bind_all(cache, image->loaded);
+    yolo_locations_warm(cache, image);
     yolo_loader_pin(cache, image);
     yolo_images_settle(cache, image);
 
@@ -148,22 +149,22 @@ bind_and_report(YoloCache *cache, YoloImageRecord *image, GPtrArray *notes)
 
 /* One walk serves them all, so each has to say beforehand what it is for. */
 static void
-find_places(YoloCache *cache, GPtrArray *images)
+find_locations(YoloCache *cache, GPtrArray *images)
 {
     for (guint i = 0; i < images->len; i++) {
         YoloImageRecord *image = images->pdata[i];
 
-        if (!image->placing || !yolo_images_is_current(cache, image)) {
+        if (!image->locations || !yolo_images_is_current(cache, image)) {
             yolo_images_reload(cache, image);
             g_autoptr(YoloImage) reader G_GNUC_UNUSED = yolo_images_describe(cache, image, NULL);
         }
-        if (image->placing) {
-            image->placing->pinned_at = 0;
-            if (yolo_placing_review(cache, image))
+        if (image->locations) {
+            image->locations->pinned_at = 0;
+            if (yolo_locations_review(cache, image))
                 yolo_images_reload(cache, image);
         }
     }
-    yolo_survey_run(cache->survey);
+    yolo_scan_run(cache->scan);
 }
 
 bool
@@ -175,7 +176,7 @@ yolo_cache_load(YoloCache *cache, const char *const *names, GPtrArray *notes, GE
         return false;
 
     yolo_layers_poll(cache->layers);
-    yolo_layers_refresh(cache->layers, cache->served);
+    yolo_layers_refresh(cache->layers, cache->bound_files);
 
     g_autoptr(GPtrArray) images = *names ? g_ptr_array_new() : yolo_images_list_by_use(cache);
     for (const char *const *name = names; *name; name++) {
@@ -186,7 +187,7 @@ yolo_cache_load(YoloCache *cache, const char *const *names, GPtrArray *notes, GE
         g_ptr_array_add(images, image);
     }
 
-    find_places(cache, images);
+    find_locations(cache, images);
 
     /* Images that are asked for by name push others out, but not one another. */
     int64_t evict_before = *names ? g_get_real_time() : 0;
@@ -256,7 +257,7 @@ yolo_cache_trace(YoloCache *cache, const char *name, GError **error)
         return NULL;
 
     YOLO_LOCK_SCOPE(&cache->lock);
-    return yolo_placing_trace(g_tree_lookup(cache->images, name), yolo_image_index(image));
+    return yolo_locations_trace(g_tree_lookup(cache->images, name), yolo_image_index(image));
 }
 
 static bool
@@ -272,11 +273,11 @@ serve_snapshot(YoloCache *cache, const char *name, const YoloSnapshot *snapshot,
         return false;
 
     /* What was loaded may be another file, put there since. */
-    YoloResident *resident = image->resident;
-    if (memcmp(&resident->digest, &snapshot->digest, sizeof resident->digest) == 0) {
+    YoloLoadedImage *loaded = image->loaded;
+    if (memcmp(&loaded->digest, &snapshot->digest, sizeof loaded->digest) == 0) {
         for (guint file = 0; file < snapshot->bindings->len; file++) {
             if (snapshot->bindings->pdata[file])
-                yolo_bind_assume(cache, &resident->rows[0][file],
+                yolo_bind_assume(cache, &loaded->copies[0][file],
                                  yolo_trace_path(snapshot->trace, file),
                                  snapshot->bindings->pdata[file]);
         }
@@ -326,8 +327,8 @@ images_for(YoloCache *cache, const char *path)
     for (guint i = images->len; i-- > 0;) {
         const YoloImageRecord *image = images->pdata[i];
 
-        if (image->state == YOLO_IMAGE_DAMAGED || !image->placing ||
-            !g_strv_contains((const char *const *)image->placing->keys, path))
+        if (image->state == YOLO_IMAGE_DAMAGED || !image->locations ||
+            !g_strv_contains((const char *const *)image->locations->keys, path))
             g_ptr_array_remove_index_fast(images, i);
     }
     return images;
@@ -355,7 +356,7 @@ yolo_cache_loaded_trace(YoloCache *cache, const char *top_layer)
     for (guint i = 0; i < images->len; i++) {
         const YoloImageRecord *image = images->pdata[i];
         g_autoptr(YoloTrace) trace =
-            image->resident ? yolo_placing_trace(image, image->resident->index) : NULL;
+            image->loaded ? yolo_locations_trace(image, image->loaded->index) : NULL;
 
         if (trace && all)
             yolo_trace_merge(all, trace, NULL);
@@ -379,15 +380,15 @@ static YoloImageStatus
 describe(YoloCache *cache, YoloImageRecord *image)
 {
     static const char *const states[] = {
-        [YOLO_IMAGE_LOADING] = "loading",   [YOLO_IMAGE_RESIDENT] = "ready",
+        [YOLO_IMAGE_LOADING] = "loading",   [YOLO_IMAGE_LOADED] = "ready",
         [YOLO_IMAGE_UNLOADED] = "unloaded", [YOLO_IMAGE_DAMAGED] = "damaged",
-        [YOLO_IMAGE_RESTING] = "unloaded",
+        [YOLO_IMAGE_EVICTED] = "unloaded",
     };
     const YoloUsage *usage = yolo_images_usage(image);
     YoloImageStatus status = {
         .name = g_strdup(image->name),
         .state = states[image->state],
-        .found = image->placing ? g_strdupv(image->placing->found) : g_new0(char *, 1),
+        .found = image->locations ? g_strdupv(image->locations->found) : g_new0(char *, 1),
         .files = image->files,
         .bytes = image->bytes,
         .file_bytes = image->file.size,
@@ -398,26 +399,26 @@ describe(YoloCache *cache, YoloImageRecord *image)
         .start_miss_bytes = image->start_miss_bytes,
     };
 
-    if (!image->resident) {
+    if (!image->loaded) {
         status.reason = *image->reason ? g_strdup(image->reason) : NULL;
-        if (image->state == YOLO_IMAGE_RESTING && image->placing && image->placing->absent &&
-            image->placing->targets->layer_count == 0)
+        if (image->state == YOLO_IMAGE_EVICTED && image->locations && image->locations->absent &&
+            image->locations->targets->layer_count == 0)
             status.state = "unbound";
         return status;
     }
 
-    YoloServedSummary summary = summarize(cache, image);
+    YoloBoundSummary summary = summarize(cache, image);
     status.reason = summary.reason;
-    status.compared = image->state == YOLO_IMAGE_RESIDENT && !image->pinned;
+    status.compared = image->state == YOLO_IMAGE_LOADED && !image->pinned;
     status.bound_files = summary.bound_files;
     status.bound_bytes = (uint64_t)summary.bound_blocks * YOLO_BLOCK_SIZE;
     if (image->pinned) {
-        status.ram_bytes = status.pinned_bytes = image->placing->pin_summary.bytes;
-        status.pinned_names = image->placing->pin_summary.names;
+        status.ram_bytes = status.pinned_bytes = image->locations->pin_summary.bytes;
+        status.pinned_names = image->locations->pin_summary.names;
     } else if (!cache->state->settings.on_ssd) {
         status.ram_bytes = (uint64_t)image->stored * YOLO_BLOCK_SIZE;
     }
-    if (image->state == YOLO_IMAGE_RESIDENT && summary.bound_files == 0)
+    if (image->state == YOLO_IMAGE_LOADED && summary.bound_files == 0)
         status.state = "unbound";
     return status;
 }

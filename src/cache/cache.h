@@ -50,7 +50,7 @@ void yolo_cache_start(YoloCache *cache);
 /* For a mount that has ended. Lets the next one trust the store's bindings after a reboot. */
 void yolo_cache_close(YoloCache *cache);
 
-YoloServed *yolo_cache_served(YoloCache *cache);
+YoloBoundFiles *yolo_cache_bound_files(YoloCache *cache);
 YoloLayers *yolo_cache_layers(YoloCache *cache);
 const YoloPool *yolo_cache_pool(YoloCache *cache);
 

@@ -29,14 +29,14 @@ enum {
 
 typedef struct {
     YoloCache *cache;
-    GHashTable *wants; /* kept until it is known of every image which paths want it */
+    GHashTable *load_requests; /* kept until it is known of every image which paths want it */
     unsigned misfits;
     unsigned additions; /* of layers, as last seen */
     unsigned losses;
     unsigned descriptions; /* of images, as last seen */
     int64_t polled_at;
     int64_t bound_at;
-} Upkeep;
+} CacheThread;
 
 static void
 settle_if_filled(YoloCache *cache, YoloImageRecord *image)
@@ -50,17 +50,17 @@ open_and_bind(YoloCache *cache, YoloImageRecord *image, YoloRoom room, GError **
 {
     if (!yolo_loader_open(cache, image, room, error))
         return false;
-    yolo_bind_due(cache, image->resident);
-    yolo_placing_warm(cache, image);
+    yolo_bind_unverified(cache, image->loaded);
+    yolo_locations_warm(cache, image);
     settle_if_filled(cache, image);
     return true;
 }
 
 static int64_t
-wanted_at(const YoloImageRecord *image, GHashTable *wants)
+wanted_at(const YoloImageRecord *image, GHashTable *load_requests)
 {
-    for (char **key = image->placing ? image->placing->keys : NULL; key && *key; key++) {
-        const int64_t *time = g_hash_table_lookup(wants, *key);
+    for (char **key = image->locations ? image->locations->keys : NULL; key && *key; key++) {
+        const int64_t *time = g_hash_table_lookup(load_requests, *key);
 
         if (time)
             return *time;
@@ -70,45 +70,45 @@ wanted_at(const YoloImageRecord *image, GHashTable *wants)
 
 /* A boot that turns out to have an image wants it. */
 static void
-follow_sightings(YoloCache *cache, GHashTable *wants)
+follow_match_requests(YoloCache *cache, GHashTable *load_requests)
 {
-    g_autoptr(GHashTable) sightings = yolo_served_take_sightings(cache->served);
+    g_autoptr(GHashTable) match_requests = yolo_bound_take_match_requests(cache->bound_files);
     GHashTableIter each;
 
-    if (!sightings)
+    if (!match_requests)
         return;
-    g_hash_table_iter_init(&each, sightings);
+    g_hash_table_iter_init(&each, match_requests);
     for (void *path, *value; g_hash_table_iter_next(&each, &path, &value);) {
-        const YoloSighting *sighting = value;
-        const int64_t *time = &sighting->booted_at;
+        const YoloMatchRequest *match_request = value;
+        const int64_t *time = &match_request->booted_at;
 
-        if (sighting->layers)
-            yolo_finder_try_start(cache->finder, sighting->layers);
+        if (match_request->layers)
+            yolo_matcher_try_start(cache->matcher, match_request->layers);
         else
-            yolo_finder_try_file(cache->finder, path, &sighting->file);
+            yolo_matcher_try_file(cache->matcher, path, &match_request->file);
         if (*time)
-            g_hash_table_insert(wants, g_strdup(path), g_memdup2(time, sizeof *time));
+            g_hash_table_insert(load_requests, g_strdup(path), g_memdup2(time, sizeof *time));
     }
 }
 
 static void
-open_wanted(YoloCache *cache, GHashTable *wants)
+open_wanted(YoloCache *cache, GHashTable *load_requests)
 {
     g_autoptr(GPtrArray) images = yolo_images_list(cache);
 
-    yolo_served_take_wants(cache->served, wants);
-    for (guint i = 0; g_hash_table_size(wants) > 0 && i < images->len; i++) {
+    yolo_bound_take_load_requests(cache->bound_files, load_requests);
+    for (guint i = 0; g_hash_table_size(load_requests) > 0 && i < images->len; i++) {
         YoloImageRecord *image = images->pdata[i];
         YoloUsage *usage = yolo_images_usage(image);
-        int64_t time = wanted_at(image, wants);
+        int64_t time = wanted_at(image, load_requests);
 
-        if (time == 0 || time == image->answered_want ||
-            (image->state == YOLO_IMAGE_LOADING && !image->resident))
+        if (time == 0 || time == image->answered_load_request ||
+            (image->state == YOLO_IMAGE_LOADING && !image->loaded))
             continue;
-        image->answered_want = time;
+        image->answered_load_request = time;
         usage->wanted_at = MAX(usage->wanted_at, time);
         usage->booted_at = MAX(usage->booted_at, time);
-        if (image->state == YOLO_IMAGE_RESTING &&
+        if (image->state == YOLO_IMAGE_EVICTED &&
             (image->stored <= cache->state->pool.capacity || cache->state->settings.on_ssd))
             open_and_bind(cache, image, (YoloRoom){.evict_before = time}, NULL);
     }
@@ -122,7 +122,7 @@ open_next_that_fits(YoloCache *cache, GPtrArray *images)
     for (guint i = 0; i < images->len; i++) {
         YoloImageRecord *image = images->pdata[i];
 
-        if (image->state != YOLO_IMAGE_LOADING || image->resident)
+        if (image->state != YOLO_IMAGE_LOADING || image->loaded)
             continue;
         if (!yolo_loader_is_sure_to_fit(cache, image))
             return false;
@@ -148,29 +148,29 @@ fill_next(YoloCache *cache, GPtrArray *images)
     return false;
 }
 
-/* Evicts nothing. A worker also has to learn anew what wants the images that rest. */
+/* Evicts nothing. A worker also has to learn anew what wants the evicted images. */
 static bool
-open_next(Upkeep *upkeep, GPtrArray *images)
+open_next(CacheThread *thread, GPtrArray *images)
 {
     for (guint i = 0; i < images->len; i++) {
         YoloImageRecord *image = images->pdata[i];
-        YoloRoom room = {.speculate = upkeep->misfits < MAX_MISFITS};
+        YoloRoom room = {.speculate = thread->misfits < MAX_MISFITS};
         g_autoptr(GError) error = NULL;
 
         if (image->state == YOLO_IMAGE_LOADING) {
-            open_and_bind(upkeep->cache, image, room, &error);
-            upkeep->misfits += g_error_matches(error, G_IO_ERROR, G_IO_ERROR_NO_SPACE);
+            open_and_bind(thread->cache, image, room, &error);
+            thread->misfits += g_error_matches(error, G_IO_ERROR, G_IO_ERROR_NO_SPACE);
             return true;
         }
-        if (image->state != YOLO_IMAGE_DAMAGED && !image->placing) {
-            g_autoptr(YoloImage) reader = yolo_images_describe(upkeep->cache, image, &error);
+        if (image->state != YOLO_IMAGE_DAMAGED && !image->locations) {
+            g_autoptr(YoloImage) reader = yolo_images_describe(thread->cache, image, &error);
 
             if (g_error_matches(error, G_IO_ERROR, G_IO_ERROR_TOO_MANY_OPEN_FILES))
                 g_usleep(BIND_PAUSE_US);
             else if (!reader)
-                yolo_images_unload(upkeep->cache, image, YOLO_IMAGE_DAMAGED, error->message);
-            if (yolo_placing_prepare(upkeep->cache, image))
-                yolo_images_reload(upkeep->cache, image);
+                yolo_images_unload(thread->cache, image, YOLO_IMAGE_DAMAGED, error->message);
+            if (yolo_locations_prepare(thread->cache, image))
+                yolo_images_reload(thread->cache, image);
             return true;
         }
     }
@@ -195,9 +195,9 @@ scan_store(YoloCache *cache)
 
 /* Returns whether there was anything to do. */
 static bool
-load_some(Upkeep *upkeep)
+load_some(CacheThread *thread)
 {
-    YoloCache *cache = upkeep->cache;
+    YoloCache *cache = thread->cache;
     YOLO_LOCK_SCOPE(&cache->work);
 
     if (!cache->state->scanned)
@@ -205,51 +205,51 @@ load_some(Upkeep *upkeep)
 
     /* Until an image is opened, its file would be taken for a stranger and compared with others. */
     g_autoptr(GPtrArray) images = yolo_images_list_by_use(cache);
-    if (yolo_served_is_opening(cache->served) && open_next_that_fits(cache, images))
+    if (yolo_bound_is_opening(cache->bound_files) && open_next_that_fits(cache, images))
         return true;
-    follow_sightings(cache, upkeep->wants);
-    open_wanted(cache, upkeep->wants);
-    if (open_next_that_fits(cache, images) || fill_next(cache, images) || open_next(upkeep, images))
+    follow_match_requests(cache, thread->load_requests);
+    open_wanted(cache, thread->load_requests);
+    if (open_next_that_fits(cache, images) || fill_next(cache, images) || open_next(thread, images))
         return true;
 
-    yolo_served_end_opening(cache->served);
-    yolo_served_finish_seeking(cache->served);
+    yolo_bound_end_opening(cache->bound_files);
+    yolo_bound_finish_seeking(cache->bound_files);
 
-    bool any_resting = false;
+    bool any_evicted = false;
     for (guint i = 0; i < images->len; i++)
-        any_resting |= ((YoloImageRecord *)images->pdata[i])->state == YOLO_IMAGE_RESTING;
-    yolo_served_collect_wants(cache->served, any_resting);
-    g_hash_table_remove_all(upkeep->wants);
+        any_evicted |= ((YoloImageRecord *)images->pdata[i])->state == YOLO_IMAGE_EVICTED;
+    yolo_bound_collect_load_requests(cache->bound_files, any_evicted);
+    g_hash_table_remove_all(thread->load_requests);
     return false;
 }
 
 static bool
-survey_some(YoloCache *cache)
+scan_some(YoloCache *cache)
 {
     YOLO_LOCK_SCOPE(&cache->work);
 
-    return yolo_survey_step(cache->survey);
+    return yolo_scan_step(cache->scan);
 }
 
-/* Before anything is bound: a predecessor's members have the recorded paths. */
+/* Before anything is bound: a predecessor's image files have the recorded paths. */
 static void
-place_adopted(YoloCache *cache)
+location_adopted(YoloCache *cache)
 {
     YOLO_LOCK_SCOPE(&cache->work);
     g_autoptr(GPtrArray) images = yolo_images_list(cache);
 
     for (guint i = 0; i < images->len; i++) {
-        if (yolo_placing_prepare(cache, images->pdata[i]))
+        if (yolo_locations_prepare(cache, images->pdata[i]))
             yolo_images_reload(cache, images->pdata[i]);
     }
 }
 
 static void
-bind_all_due(Upkeep *upkeep)
+bind_all_unverified(CacheThread *thread)
 {
-    YoloCache *cache = upkeep->cache;
+    YoloCache *cache = thread->cache;
 
-    if (!yolo_served_take_any_due(cache->served))
+    if (!yolo_bound_take_any_needs_verify(cache->bound_files))
         return;
 
     YOLO_LOCK_SCOPE(&cache->work);
@@ -257,42 +257,42 @@ bind_all_due(Upkeep *upkeep)
     for (guint i = 0; i < images->len; i++) {
         const YoloImageRecord *image = images->pdata[i];
 
-        if (image->resident)
-            yolo_bind_due(cache, image->resident);
+        if (image->loaded)
+            yolo_bind_unverified(cache, image->loaded);
     }
-    upkeep->bound_at = g_get_monotonic_time();
+    thread->bound_at = g_get_monotonic_time();
 }
 
 static void
 poll_image(YoloCache *cache, YoloImageRecord *image, bool layers_added, bool layers_lost)
 {
     int64_t booted_at = yolo_images_usage(image)->booted_at;
-    YoloResident *resident = image->resident;
+    YoloLoadedImage *loaded = image->loaded;
 
     if (booted_at != image->noted_boot)
         yolo_boot_time_remember(cache->state->store, image->name, booted_at);
     image->noted_boot = booted_at;
-    if (!resident)
+    if (!loaded)
         return;
-    yolo_frames_rest(resident->frames, FRAMES_IDLE_US);
+    yolo_frames_rest(loaded->frames, FRAMES_IDLE_US);
 
-    if (image->placing->pins && !yolo_pin_set_is_current(image->placing->pins)) {
-        image->placing->pinned_at = 0;
+    if (image->locations->pins && !yolo_pin_set_is_current(image->locations->pins)) {
+        image->locations->pinned_at = 0;
         layers_lost = true;
     }
 
-    bool lost = layers_lost && yolo_placing_lost_a_layer(cache, image);
-    if ((layers_lost || resident->missed_a_file) && yolo_placing_review(cache, image))
+    bool lost = layers_lost && yolo_locations_lost_a_layer(cache, image);
+    if ((layers_lost || loaded->missed_a_file) && yolo_locations_review(cache, image))
         yolo_images_reload(cache, image);
-    resident->missed_a_file = false;
+    loaded->missed_a_file = false;
     if (lost)
-        yolo_images_unload(cache, image, YOLO_IMAGE_RESTING, "one of its layers was removed");
-    else if ((resident->on_ssd && yolo_frames_have_failed(resident->frames)) ||
-             (image->pinned && !yolo_pinning_is_chosen(cache, image->placing->targets)))
+        yolo_images_unload(cache, image, YOLO_IMAGE_EVICTED, "one of its layers was removed");
+    else if ((loaded->on_ssd && yolo_frames_have_failed(loaded->frames)) ||
+             (image->pinned && !yolo_pinning_is_chosen(cache, image->locations->targets)))
         open_and_bind(cache, image, (YoloRoom){0}, NULL);
     else if (layers_added)
-        yolo_placing_warm(cache, image);
-    if (image->resident)
+        yolo_locations_warm(cache, image);
+    if (image->loaded)
         yolo_loader_pin(cache, image);
 }
 
@@ -304,19 +304,19 @@ weed_metadata(YoloCache *cache, GPtrArray *images)
     for (guint i = 0; i < images->len; i++) {
         const YoloImageRecord *image = images->pdata[i];
 
-        if (image->resident)
-            yolo_placing_list_roots(image, needed);
+        if (image->loaded)
+            yolo_locations_list_roots(image, needed);
     }
     yolo_layers_keep_only(cache->layers, needed);
     cache->any_unloaded = false;
 }
 
 static void
-poll_all(Upkeep *upkeep)
+poll_all(CacheThread *thread)
 {
-    YoloCache *cache = upkeep->cache;
+    YoloCache *cache = thread->cache;
 
-    yolo_served_poll(cache->served);
+    yolo_bound_poll(cache->bound_files);
 
     YOLO_LOCK_SCOPE(&cache->work);
     yolo_layers_poll(cache->layers);
@@ -325,19 +325,19 @@ poll_all(Upkeep *upkeep)
     unsigned losses = yolo_layers_losses(cache->layers);
     g_autoptr(GPtrArray) images = yolo_images_list(cache);
     for (guint i = 0; i < images->len; i++)
-        poll_image(cache, images->pdata[i], additions != upkeep->additions,
-                   losses != upkeep->losses);
+        poll_image(cache, images->pdata[i], additions != thread->additions,
+                   losses != thread->losses);
     if (cache->any_unloaded)
         weed_metadata(cache, images);
     if (cache->state->settings.learn)
         yolo_learnt_collect(cache);
-    if (upkeep->descriptions != cache->descriptions)
-        yolo_placing_weed_sought(cache);
-    yolo_survey_poll(cache->survey);
-    upkeep->descriptions = cache->descriptions;
-    upkeep->additions = additions;
-    upkeep->losses = losses;
-    upkeep->polled_at = g_get_monotonic_time();
+    if (thread->descriptions != cache->descriptions)
+        yolo_locations_weed_sought(cache);
+    yolo_scan_poll(cache->scan);
+    thread->descriptions = cache->descriptions;
+    thread->additions = additions;
+    thread->losses = losses;
+    thread->polled_at = g_get_monotonic_time();
 }
 
 static void
@@ -352,35 +352,35 @@ static void *
 run(void *cache)
 {
     /* A new worker has no layer's metadata. */
-    Upkeep upkeep = {.cache = cache, .additions = G_MAXUINT};
+    CacheThread thread = {.cache = cache, .additions = G_MAXUINT};
 
-    open_epochs(upkeep.cache);
-    yolo_pool_populate(upkeep.cache->pool);
-    place_adopted(upkeep.cache);
-    upkeep.wants = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    open_epochs(thread.cache);
+    yolo_pool_populate(thread.cache->pool);
+    location_adopted(thread.cache);
+    thread.load_requests = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
     for (;;) {
-        while (load_some(&upkeep))
+        while (load_some(&thread))
             continue;
 
         int64_t now = g_get_monotonic_time();
         int64_t wait = POLL_INTERVAL_US;
 
         /* A container that has brought a new layer is about to ask for its metadata. */
-        if (now - upkeep.polled_at >= POLL_INTERVAL_US ||
-            upkeep.additions != yolo_layers_additions(upkeep.cache->layers))
-            poll_all(&upkeep);
-        if (now - upkeep.bound_at >= BIND_PAUSE_US)
-            bind_all_due(&upkeep);
+        if (now - thread.polled_at >= POLL_INTERVAL_US ||
+            thread.additions != yolo_layers_additions(thread.cache->layers))
+            poll_all(&thread);
+        if (now - thread.bound_at >= BIND_PAUSE_US)
+            bind_all_unverified(&thread);
         else
             wait = BIND_PAUSE_US;
-        if (!survey_some(upkeep.cache))
-            yolo_served_await(upkeep.cache->served, wait);
+        if (!scan_some(thread.cache))
+            yolo_bound_await(thread.cache->bound_files, wait);
     }
     return NULL;
 }
 
 void
-yolo_upkeep_start(YoloCache *cache)
+yolo_cache_thread_start(YoloCache *cache)
 {
     yolo_thread_start("cache", run, cache);
 }

@@ -6,4 +6,4 @@
 
 #include "cache/images.h"
 
-void yolo_upkeep_start(YoloCache *cache);
+void yolo_cache_thread_start(YoloCache *cache);

@@ -22,22 +22,22 @@ yolo_images_is_current(const YoloCache *cache, const YoloImageRecord *image)
            yolo_fingerprint_equal(&file, &image->file);
 }
 
-YoloResidentHome
+YoloImageHome
 yolo_images_home(YoloCache *cache, const YoloImageRecord *image)
 {
-    return (YoloResidentHome){cache->state->store,
-                              image->name,
-                              image->file,
-                              cache->pool,
-                              cache->state->settings.on_ssd || image->pinned,
-                              &cache->readers,
-                              image->pinned};
+    return (YoloImageHome){cache->state->store,
+                           image->name,
+                           image->file,
+                           cache->pool,
+                           cache->state->settings.on_ssd || image->pinned,
+                           &cache->readers,
+                           image->pinned};
 }
 
 YoloUsage *
 yolo_images_usage(YoloImageRecord *image)
 {
-    return image->resident ? image->resident->usage : &image->usage;
+    return image->loaded ? image->loaded->usage : &image->usage;
 }
 
 static void
@@ -57,24 +57,24 @@ yolo_images_adopt(YoloCache *cache, bool afresh, YoloDescriptors *kept)
 
     for (YoloImageRecord *image; (image = yolo_table_next(cache->table, &cursor));) {
         g_autoptr(GError) error = NULL;
-        YoloResidentHome home = yolo_images_home(cache, image);
-        bool wanted = image->memory_fd >= 0 || image->state == YOLO_IMAGE_RESIDENT;
+        YoloImageHome home = yolo_images_home(cache, image);
+        bool wanted = image->memory_fd >= 0 || image->state == YOLO_IMAGE_LOADED;
 
-        image->resident = NULL;
-        image->placing = NULL;
+        image->loaded = NULL;
+        image->locations = NULL;
         if (image->memory_fd >= 0 && !afresh)
-            image->resident = yolo_resident_adopt(image->memory_fd, &home, &error);
+            image->loaded = yolo_loaded_image_adopt(image->memory_fd, &home, &error);
         if (error)
             g_warning("boot image %s has to be loaded again: %s", image->name, error->message);
-        if (image->resident) {
-            g_autoptr(GBytes) index = yolo_resident_index_bytes(image->resident);
+        if (image->loaded) {
+            g_autoptr(GBytes) index = yolo_loaded_image_index_bytes(image->loaded);
 
-            yolo_placing_describe(cache, image, image->resident->index,
-                                  yolo_targets_checksum(index));
+            yolo_locations_describe(cache, image, image->loaded->index,
+                                    yolo_targets_checksum(index));
             yolo_descriptors_keep(kept, image->memory_fd);
-            image->resident->memory_spare =
+            image->loaded->memory_spare =
                 yolo_spare_new(kept, YOLO_SPARE_IMAGE, image->memory_fd, &image->memory_fd);
-            yolo_served_add(cache->served, image->resident);
+            yolo_bound_add(cache->bound_files, image->loaded);
         } else if (wanted) {
             image->state = YOLO_IMAGE_LOADING;
             image->memory_fd = -1;
@@ -155,20 +155,20 @@ void
 yolo_images_unload(YoloCache *cache, YoloImageRecord *image, YoloImageState state,
                    const char *reason)
 {
-    if (state == YOLO_IMAGE_RESTING)
-        yolo_served_collect_wants(cache->served, true);
+    if (state == YOLO_IMAGE_EVICTED)
+        yolo_bound_collect_load_requests(cache->bound_files, true);
     pthread_mutex_lock(&cache->lock);
-    if (image->resident) {
-        copy_usage(&image->usage, image->resident->usage);
-        yolo_spare_free(g_steal_pointer(&image->resident->memory_spare));
+    if (image->loaded) {
+        copy_usage(&image->usage, image->loaded->usage);
+        yolo_spare_free(g_steal_pointer(&image->loaded->memory_spare));
     }
-    g_autoptr(YoloResident) resident = g_steal_pointer(&image->resident);
+    g_autoptr(YoloLoadedImage) loaded = g_steal_pointer(&image->loaded);
     g_strlcpy(image->reason, reason, sizeof image->reason);
     image->state = state;
     pthread_mutex_unlock(&cache->lock);
-    yolo_pinning_end(cache, image->placing);
-    if (resident) {
-        yolo_served_remove(cache->served, resident);
+    yolo_pinning_end(cache, image->locations);
+    if (loaded) {
+        yolo_bound_remove(cache->bound_files, loaded);
         cache->any_unloaded = true;
     }
 }
@@ -180,7 +180,7 @@ yolo_images_delete(YoloCache *cache, YoloImageRecord *image)
     pthread_mutex_lock(&cache->lock);
     g_tree_remove(cache->images, image->name);
     pthread_mutex_unlock(&cache->lock);
-    g_hash_table_remove(cache->placings, image);
+    g_hash_table_remove(cache->all_locations, image);
     cache->descriptions++;
     yolo_table_release(cache->table, image);
 }
@@ -217,7 +217,7 @@ await_stable(int path_fd, const YoloFingerprint *file)
     bool regular = fstat(path_fd, &status) == 0 && S_ISREG(status.st_mode);
     g_auto(YoloFd) fd = regular ? yolo_reopen(path_fd, O_RDONLY | O_NONBLOCK) : -1;
 
-    return fd >= 0 && yolo_quiet_await(fd, file, NULL);
+    return fd >= 0 && yolo_stable_await(fd, file, NULL);
 }
 
 YoloImage *
@@ -241,9 +241,9 @@ yolo_images_describe(YoloCache *cache, YoloImageRecord *image, GError **error)
     }
 
     const YoloImageIndex *index = yolo_image_index(reader);
-    yolo_placing_describe(cache, image, index,
-                          yolo_targets_checksum(yolo_image_index_bytes(reader)));
-    bool pinned = yolo_pinning_is_chosen(cache, image->placing->targets);
+    yolo_locations_describe(cache, image, index,
+                            yolo_targets_checksum(yolo_image_index_bytes(reader)));
+    bool pinned = yolo_pinning_is_chosen(cache, image->locations->targets);
 
     YOLO_LOCK_SCOPE(&cache->lock);
     image->pinned = pinned;
@@ -256,17 +256,17 @@ yolo_images_describe(YoloCache *cache, YoloImageRecord *image, GError **error)
 }
 
 void
-yolo_images_admit(YoloCache *cache, YoloImageRecord *image, YoloResident *resident, int fd)
+yolo_images_admit(YoloCache *cache, YoloImageRecord *image, YoloLoadedImage *loaded, int fd)
 {
-    copy_usage(resident->usage, &image->usage);
-    yolo_served_add(cache->served, resident);
+    copy_usage(loaded->usage, &image->usage);
+    yolo_bound_add(cache->bound_files, loaded);
 
     pthread_mutex_lock(&cache->lock);
-    image->resident = resident;
-    image->resident->memory_spare =
+    image->loaded = loaded;
+    image->loaded->memory_spare =
         yolo_spare_new(cache->descriptors, YOLO_SPARE_IMAGE, fd, &image->memory_fd);
     pthread_mutex_unlock(&cache->lock);
-    yolo_placing_apply(cache, image);
+    yolo_locations_apply(cache, image);
 }
 
 void
@@ -279,6 +279,6 @@ void
 yolo_images_settle(YoloCache *cache, YoloImageRecord *image)
 {
     pthread_mutex_lock(&cache->lock);
-    image->state = YOLO_IMAGE_RESIDENT;
+    image->state = YOLO_IMAGE_LOADED;
     pthread_mutex_unlock(&cache->lock);
 }

@@ -10,10 +10,10 @@
 
 typedef enum {
     YOLO_IMAGE_LOADING,
-    YOLO_IMAGE_RESIDENT,
+    YOLO_IMAGE_LOADED,
     YOLO_IMAGE_UNLOADED, /* on request */
     YOLO_IMAGE_DAMAGED,
-    YOLO_IMAGE_RESTING, /* unloaded until it is wanted */
+    YOLO_IMAGE_EVICTED, /* unloaded until it is wanted */
 } YoloImageState;
 
 /* What an image is for, and where that is; see locations.h. */
@@ -21,20 +21,20 @@ typedef struct {
     YoloTargets *targets;
     bool learnt;
     bool prepared;
-    bool rehearsed; /* the metadata at its places has been read once */
+    bool prefetched; /* the metadata at its locations has been read once */
     YoloPinSet *pins;
     int64_t pinned_at; /* by the real clock; 0 if they are to be renewed */
 
     /* These change under the cache's `lock` too. */
     GStrv keys;        /* the paths whose use wants it: its top layer, or else its first files */
-    GStrv found;       /* its places, but for the recorded ones */
-    GHashTable *moves; /* from a recorded path that is no place to the first that is */
+    GStrv found;       /* its locations, but for the recorded ones */
+    GHashTable *moves; /* from a recorded path that is no location to the first that is */
     bool absent;       /* the source has nothing that it could serve */
     YoloPinSummary pin_summary;
-} YoloPlacing;
+} YoloLocations;
 
-typedef struct YoloFinder YoloFinder;
-typedef struct YoloSurvey YoloSurvey;
+typedef struct YoloMatcher YoloMatcher;
+typedef struct YoloScan YoloScan;
 
 typedef struct {
     char name[YOLO_NAME_MAX + 1];
@@ -46,24 +46,24 @@ typedef struct {
     bool pinned;     /* see pinning.h */
     uint64_t bytes;
     YoloFingerprint file;     /* of the .yolo that was read last */
-    YoloUsage usage;          /* while it has no `resident` */
+    YoloUsage usage;          /* while it has no `loaded` */
     int64_t noted_boot;       /* the last one that the store knows of */
     int64_t start_miss_bytes; /* see YoloImageStatus */
-    int64_t answered_want;
+    int64_t answered_load_request;
     int64_t evict_before; /* for the rest of its load */
-    bool stable;          /* the .yolo was quiet before its index was read */
+    bool stable;          /* the .yolo was stable before its index was read */
     bool suspect;         /* a frame could not be read, so the next load checks all of them */
 
     /* Each worker builds the rest for itself. */
-    YoloResident *resident;
-    YoloPlacing *placing; /* NULL until its index has been read */
+    YoloLoadedImage *loaded;
+    YoloLocations *locations; /* NULL until its index has been read */
 } YoloImageRecord;
 
 struct YoloCache {
     YoloCacheState *state;
     int source_fd;
     YoloPool *pool;
-    YoloServed *served;
+    YoloBoundFiles *bound_files;
     YoloLayers *layers;
     YoloPins *pins;
     atomic_bool started;
@@ -71,9 +71,9 @@ struct YoloCache {
     /* Held, across I/O too, by whoever loads, unloads or binds. No request ever takes it. */
     pthread_mutex_t work;
     bool any_unloaded;     /* since the layers' metadata was last weeded */
-    unsigned descriptions; /* rises whenever a record gets or loses its `placing` */
-    YoloFinder *finder;
-    YoloSurvey *survey;
+    unsigned descriptions; /* rises whenever a record gets or loses its `locations` */
+    YoloMatcher *matcher;
+    YoloScan *scan;
 
     YoloDescriptors *descriptors;
     YoloFrameReaders readers;
@@ -81,8 +81,8 @@ struct YoloCache {
     /* A change to the records takes this as well, so that status need not wait for `work`. */
     pthread_mutex_t lock;
     YoloTable *table;
-    GTree *images;        /* name to record */
-    GHashTable *placings; /* owns those of the records, where a leak checker can see them */
+    GTree *images;             /* name to record */
+    GHashTable *all_locations; /* owns those of the records, where a leak checker can see them */
 };
 
 /* The caller holds `work` for all of these. */
@@ -90,7 +90,7 @@ struct YoloCache {
 /* Takes over the records that a predecessor left. */
 void yolo_images_adopt(YoloCache *cache, bool afresh, YoloDescriptors *kept);
 
-/* The records in order of name. For this one, `lock` will do in place of `work`. */
+/* The records in order of name. For this one, `lock` will do instead of `work`. */
 GPtrArray *yolo_images_list(YoloCache *cache);
 
 /* The same, with the one that was wanted last in front. */
@@ -108,11 +108,11 @@ YoloImage *yolo_images_describe(YoloCache *cache, YoloImageRecord *image, GError
 /* Whether the image's file is the one that was read last. */
 bool yolo_images_is_current(const YoloCache *cache, const YoloImageRecord *image);
 
-YoloResidentHome yolo_images_home(YoloCache *cache, const YoloImageRecord *image);
+YoloImageHome yolo_images_home(YoloCache *cache, const YoloImageRecord *image);
 YoloUsage *yolo_images_usage(YoloImageRecord *image);
 
 /* Starts serving the image, and takes the reference and the descriptor. */
-void yolo_images_admit(YoloCache *cache, YoloImageRecord *image, YoloResident *resident, int fd);
+void yolo_images_admit(YoloCache *cache, YoloImageRecord *image, YoloLoadedImage *loaded, int fd);
 
 /* Declares a loaded image bound as far as it can be. */
 void yolo_images_settle(YoloCache *cache, YoloImageRecord *image);

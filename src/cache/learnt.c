@@ -8,7 +8,7 @@
 static bool
 is_learnt(const YoloImageRecord *image)
 {
-    return image->placing && image->placing->learnt;
+    return image->locations && image->locations->learnt;
 }
 
 bool
@@ -50,7 +50,7 @@ yolo_learnt_collect(YoloCache *cache)
         YoloImageRecord *image = images->pdata[i];
 
         if (is_learnt(image)) {
-            const char *path = image->placing->targets->all->recorded;
+            const char *path = image->locations->targets->all->recorded;
 
             if (yolo_is_missing_beneath(cache->source_fd, path) &&
                 collect(cache, image, "its file is gone"))

@@ -17,14 +17,13 @@ enum {
 typedef struct {
     YoloCache *cache;
     YoloImageRecord *image;
-    YoloResident *resident;
+    YoloLoadedImage *loaded;
 } Load;
 
 static bool
 is_evictable(const YoloImageRecord *other, const YoloImageRecord *image)
 {
-    return other != image && other->resident &&
-           other->resident->usage->wanted_at < image->evict_before;
+    return other != image && other->loaded && other->loaded->usage->wanted_at < image->evict_before;
 }
 
 /* The blocks that the image can count on, even if it shares none. */
@@ -39,7 +38,7 @@ certain_room(YoloCache *cache, const YoloImageRecord *image)
     for (guint i = 0; i < images->len; i++) {
         const YoloImageRecord *other = images->pdata[i];
 
-        if (other->resident && !is_evictable(other, image)) {
+        if (other->loaded && !is_evictable(other, image)) {
             staying += other->stored;
             promised += yolo_loader_is_filling(other) ? other->stored : 0;
         }
@@ -70,9 +69,9 @@ evict_one(YoloCache *cache, const YoloImageRecord *image)
         if (!is_evictable(other, image))
             continue;
 
-        g_autoptr(YoloResident) leaving = yolo_resident_ref(other->resident);
+        g_autoptr(YoloLoadedImage) leaving = yolo_loaded_image_ref(other->loaded);
         g_message("boot image %s leaves RAM to make room for %s", other->name, image->name);
-        yolo_images_unload(cache, other, YOLO_IMAGE_RESTING,
+        yolo_images_unload(cache, other, YOLO_IMAGE_EVICTED,
                            "it made room for another image within ram_max");
         for (int waited = 0; leaving->references > 1 && waited < RELEASE_PATIENCE_MS; waited++)
             g_usleep(1000);
@@ -86,9 +85,9 @@ put_frame(void *context, uint32_t frame, const uint8_t *blocks, GError **error)
 {
     const Load *load = context;
     uint32_t first = frame * YOLO_FRAME_BLOCKS;
-    _Atomic uint32_t *slots = &load->resident->slots[first];
+    _Atomic uint32_t *slots = &load->loaded->slots[first];
 
-    for (size_t i = 0; i < load->resident->index->frames[frame].block_count; i++) {
+    for (size_t i = 0; i < load->loaded->index->frames[frame].block_count; i++) {
         while (slots[i] == YOLO_NO_SLOT) {
             slots[i] = yolo_pool_put(load->cache->pool, blocks + i * YOLO_BLOCK_SIZE);
             if (slots[i] == YOLO_NO_SLOT && !evict_one(load->cache, load->image))
@@ -101,16 +100,16 @@ put_frame(void *context, uint32_t frame, const uint8_t *blocks, GError **error)
 static bool
 fill(Load *load, uint32_t limit, GError **error)
 {
-    const YoloImageIndex *index = load->resident->index;
+    const YoloImageIndex *index = load->loaded->index;
     g_autofree uint8_t *blocks = g_malloc(YOLO_FRAME_SIZE);
 
-    yolo_served_end_opening(load->cache->served);
+    yolo_bound_end_opening(load->cache->bound_files);
     for (uint32_t frame = 0; frame < index->frame_count && limit > 0; frame++) {
         uint32_t last = frame * YOLO_FRAME_BLOCKS + index->frames[frame].block_count - 1;
 
-        if (load->resident->slots[last] != YOLO_NO_SLOT)
+        if (load->loaded->slots[last] != YOLO_NO_SLOT)
             continue;
-        if (!yolo_frames_read(load->resident->frames, frame, blocks, error) ||
+        if (!yolo_frames_read(load->loaded->frames, frame, blocks, error) ||
             !put_frame(load, frame, blocks, error))
             return false;
         limit--;
@@ -127,14 +126,14 @@ scan(Load *load, YoloImage *reader, uint64_t epoch, YoloDigest *digest, GError *
     int fd = yolo_image_fd(reader);
     g_autoptr(GError) unsteady = NULL;
 
-    yolo_served_end_opening(load->cache->served);
-    if (yolo_quiet_await(fd, &image->file, &unsteady) &&
-        (image->stable || yolo_quiet_fail_busy(&unsteady, "it was open for writing")))
-        yolo_quiet_sync(&(YoloSyncer){0}, fd, &image->file, &unsteady);
-    if (!yolo_image_scan(reader, load->resident->on_ssd ? NULL : put_frame, load, digest, error))
+    yolo_bound_end_opening(load->cache->bound_files);
+    if (yolo_stable_await(fd, &image->file, &unsteady) &&
+        (image->stable || yolo_stable_fail_busy(&unsteady, "it was open for writing")))
+        yolo_stable_sync(&(YoloSyncer){0}, fd, &image->file, &unsteady);
+    if (!yolo_image_scan(reader, load->loaded->on_ssd ? NULL : put_frame, load, digest, error))
         return false;
     posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
-    if (!unsteady && yolo_quiet_confirm(fd, &image->file, &unsteady))
+    if (!unsteady && yolo_stable_confirm(fd, &image->file, &unsteady))
         yolo_digest_remember(state->store, image->name, epoch, &image->file, digest);
     image->suspect = false;
     return !unsteady || !state->settings.on_ssd ||
@@ -149,9 +148,9 @@ open_image(YoloCache *cache, YoloImageRecord *image, YoloRoom room, GError **err
 
     if (!reader)
         return false;
-    if (yolo_placing_prepare(cache, image))
+    if (yolo_locations_prepare(cache, image))
         yolo_images_reload(cache, image);
-    if (!yolo_placing_check(cache, image, error))
+    if (!yolo_locations_check(cache, image, error))
         return false;
 
     /* Nothing is evicted unless that is sure to make enough room. */
@@ -163,13 +162,13 @@ open_image(YoloCache *cache, YoloImageRecord *image, YoloRoom room, GError **err
     if (!fits)
         image->evict_before = 0;
 
-    YoloResidentHome home = yolo_images_home(cache, image);
+    YoloImageHome home = yolo_images_home(cache, image);
     g_auto(YoloFd) memory = -1;
-    g_autoptr(YoloResident) resident = yolo_resident_new(reader, &home, &memory, error);
-    if (!resident)
+    g_autoptr(YoloLoadedImage) loaded = yolo_loaded_image_new(reader, &home, &memory, error);
+    if (!loaded)
         return false;
 
-    Load load = {cache, image, resident};
+    Load load = {cache, image, loaded};
     YoloDigest digest;
     uint64_t epoch = yolo_epoch_of(&cache->state->epochs, home.store, yolo_image_fd(reader), "");
     bool known = !image->suspect &&
@@ -177,12 +176,12 @@ open_image(YoloCache *cache, YoloImageRecord *image, YoloRoom room, GError **err
     if (known ? !fits && !image->pinned && !fill(&load, UINT32_MAX, error)
               : !scan(&load, reader, epoch, &digest, error))
         return false;
-    yolo_resident_identify(resident, &digest, home.store);
-    yolo_images_admit(cache, image, g_steal_pointer(&resident), g_steal_fd(&memory));
+    yolo_loaded_image_identify(loaded, &digest, home.store);
+    yolo_images_admit(cache, image, g_steal_pointer(&loaded), g_steal_fd(&memory));
     yolo_pinning_renew(cache, image, evict_one);
-    return !image->pinned || image->placing->pin_summary.shortfall != YOLO_PINS_NO_RAM ||
+    return !image->pinned || image->locations->pin_summary.shortfall != YOLO_PINS_NO_RAM ||
            fail_for_room(image,
-                         MIN(certain, image->placing->pin_summary.file_bytes / YOLO_BLOCK_SIZE),
+                         MIN(certain, image->locations->pin_summary.file_bytes / YOLO_BLOCK_SIZE),
                          error);
 }
 
@@ -197,7 +196,7 @@ refuse(YoloCache *cache, YoloImageRecord *image, GError *why, GError **error)
         g_warning("%s", why->message);
         image->suspect = true;
     }
-    yolo_images_unload(cache, image, sound ? YOLO_IMAGE_RESTING : YOLO_IMAGE_DAMAGED, why->message);
+    yolo_images_unload(cache, image, sound ? YOLO_IMAGE_EVICTED : YOLO_IMAGE_DAMAGED, why->message);
     g_propagate_error(error, why);
     return false;
 }
@@ -205,10 +204,9 @@ refuse(YoloCache *cache, YoloImageRecord *image, GError *why, GError **error)
 static bool
 is_loaded(YoloCache *cache, const YoloImageRecord *image)
 {
-    return image->resident &&
-           image->pinned == yolo_pinning_is_chosen(cache, image->placing->targets) &&
-           !yolo_frames_have_failed(image->resident->frames) &&
-           yolo_images_is_current(cache, image);
+    return image->loaded &&
+           image->pinned == yolo_pinning_is_chosen(cache, image->locations->targets) &&
+           !yolo_frames_have_failed(image->loaded->frames) && yolo_images_is_current(cache, image);
 }
 
 bool
@@ -218,8 +216,8 @@ yolo_loader_open(YoloCache *cache, YoloImageRecord *image, YoloRoom room, GError
 
     if (is_loaded(cache, image))
         return true;
-    if (image->resident)
-        image->suspect |= yolo_frames_have_failed(image->resident->frames);
+    if (image->loaded)
+        image->suspect |= yolo_frames_have_failed(image->loaded->frames);
     yolo_images_reload(cache, image);
     return open_image(cache, image, room, &why) || refuse(cache, image, why, error);
 }
@@ -229,23 +227,24 @@ yolo_loader_pin(YoloCache *cache, YoloImageRecord *image)
 {
     if (!yolo_pinning_is_due(image))
         return;
-    image->evict_before = image->resident->usage->wanted_at;
+    image->evict_before = image->loaded->usage->wanted_at;
     yolo_pinning_renew(cache, image, evict_one);
 }
 
 bool
 yolo_loader_is_sure_to_fit(YoloCache *cache, YoloImageRecord *image)
 {
-    g_autoptr(YoloImage) reader = image->placing ? NULL : yolo_images_describe(cache, image, NULL);
+    g_autoptr(YoloImage) reader =
+        image->locations ? NULL : yolo_images_describe(cache, image, NULL);
 
     image->evict_before = 0;
-    return image->placing && image->stored <= certain_room(cache, image);
+    return image->locations && image->stored <= certain_room(cache, image);
 }
 
 bool
 yolo_loader_is_filling(const YoloImageRecord *image)
 {
-    return image->resident && yolo_resident_is_filling(image->resident);
+    return image->loaded && yolo_loaded_image_is_filling(image->loaded);
 }
 
 bool
@@ -255,9 +254,9 @@ yolo_loader_fill(YoloCache *cache, YoloImageRecord *image, uint32_t frames, GErr
 
     if (!yolo_loader_is_filling(image))
         return true;
-    if (!fill(&(Load){cache, image, image->resident}, frames, &why))
+    if (!fill(&(Load){cache, image, image->loaded}, frames, &why))
         return refuse(cache, image, why, error);
-    if (!yolo_resident_is_filling(image->resident))
-        yolo_frames_rest(image->resident->frames, 0);
+    if (!yolo_loaded_image_is_filling(image->loaded))
+        yolo_frames_rest(image->loaded->frames, 0);
     return true;
 }

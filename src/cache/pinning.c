@@ -20,8 +20,8 @@ yolo_pinning_is_chosen(YoloCache *cache, const YoloTargets *targets)
 {
     if (cache->state->settings.fuse_layers || targets->layer_count == 0)
         return false;
-    for (uint32_t row = 0; row < YOLO_MAX_PLACES; row++) {
-        const char *top = yolo_target_path(targets, targets->all, row);
+    for (uint32_t copy = 0; copy < YOLO_MAX_LOCATIONS; copy++) {
+        const char *top = yolo_target_path(targets, targets->all, copy);
 
         if (top && yolo_layers_has(cache->layers, top))
             return false;
@@ -71,16 +71,16 @@ ranges_of(const YoloImageIndex *index, const YoloImageFile *file)
 }
 
 static void
-add_row(YoloPinSet *set, const YoloImageRecord *image, uint32_t row)
+add_copy(YoloPinSet *set, const YoloImageRecord *image, uint32_t copy)
 {
-    const YoloTargets *targets = image->placing->targets;
-    const YoloImageIndex *index = image->resident->index;
+    const YoloTargets *targets = image->locations->targets;
+    const YoloImageIndex *index = image->loaded->index;
     g_autofree int *roots = g_new(int, targets->layer_count + 1);
     bool any = false;
 
     roots[0] = -1;
     for (uint32_t i = 0; i < targets->layer_count; i++) {
-        const char *layer = yolo_target_path(targets, &targets->all[i], row);
+        const char *layer = yolo_target_path(targets, &targets->all[i], copy);
 
         roots[i + 1] = layer ? yolo_pin_set_add_root(set, layer) : -1;
         if (layer)
@@ -100,53 +100,53 @@ void
 yolo_pinning_renew(YoloCache *cache, YoloImageRecord *image,
                    bool (*evict)(YoloCache *cache, const YoloImageRecord *image))
 {
-    YoloPlacing *placing = image->placing;
+    YoloLocations *locations = image->locations;
     Room room = {cache, image, evict};
 
-    if (placing->targets->layer_count == 0)
+    if (locations->targets->layer_count == 0)
         return;
 
     /* The old set goes last, so that what both have stays pinned. */
     YoloPinSet *set = yolo_pin_set_new(cache->pins, (YoloPinBudget){max_bytes, evict_for, &room});
-    for (uint32_t row = 0; row < YOLO_MAX_PLACES; row++)
-        add_row(set, image, row);
+    for (uint32_t copy = 0; copy < YOLO_MAX_LOCATIONS; copy++)
+        add_copy(set, image, copy);
     yolo_pin_engine_records(set);
 
     YoloPinSummary summary = yolo_pin_set_lock(set);
-    g_clear_pointer(&placing->pins, yolo_pin_set_free);
-    placing->pins = set;
-    placing->pinned_at = g_get_real_time();
+    g_clear_pointer(&locations->pins, yolo_pin_set_free);
+    locations->pins = set;
+    locations->pinned_at = g_get_real_time();
     charge_pool(cache);
 
     YOLO_LOCK_SCOPE(&cache->lock);
-    placing->pin_summary = summary;
+    locations->pin_summary = summary;
 }
 
 bool
 yolo_pinning_is_due(const YoloImageRecord *image)
 {
-    const YoloPlacing *placing = image->placing;
-    const YoloPinSummary *summary = &placing->pin_summary;
+    const YoloLocations *locations = image->locations;
+    const YoloPinSummary *summary = &locations->pin_summary;
 
-    if (placing->targets->layer_count == 0)
+    if (locations->targets->layer_count == 0)
         return false;
-    if (!placing->pinned_at)
+    if (!locations->pinned_at)
         return true;
     if (summary->shortfall == YOLO_PINS_CHARGED &&
-        g_get_real_time() - placing->pinned_at > RETRY_US)
+        g_get_real_time() - locations->pinned_at > RETRY_US)
         return true;
-    return image->resident->usage->wanted_at > placing->pinned_at &&
-           (summary->shortfall != YOLO_PINS_WHOLE || yolo_pin_set_lost_names(placing->pins) ||
+    return image->loaded->usage->wanted_at > locations->pinned_at &&
+           (summary->shortfall != YOLO_PINS_WHOLE || yolo_pin_set_lost_names(locations->pins) ||
             (image->pinned && summary->files < image->files));
 }
 
 void
-yolo_pinning_end(YoloCache *cache, YoloPlacing *placing)
+yolo_pinning_end(YoloCache *cache, YoloLocations *locations)
 {
-    if (!placing || !placing->pins)
+    if (!locations || !locations->pins)
         return;
-    g_clear_pointer(&placing->pins, yolo_pin_set_free);
-    placing->pinned_at = 0;
+    g_clear_pointer(&locations->pins, yolo_pin_set_free);
+    locations->pinned_at = 0;
     charge_pool(cache);
 }
 
@@ -161,10 +161,10 @@ yolo_pinning_explain(const YoloImageRecord *image)
         [YOLO_PINS_NO_MAPPINGS] = "too few mappings are left for its files; raise vm.max_map_count",
         [YOLO_PINS_NO_RAM] = "only a part of it fits; raise ram_max",
     };
-    const YoloPinSummary *summary = &image->placing->pin_summary;
+    const YoloPinSummary *summary = &image->locations->pin_summary;
 
     if (summary->shortfall != YOLO_PINS_WHOLE || summary->files >= image->files ||
-        image->state != YOLO_IMAGE_RESIDENT)
+        image->state != YOLO_IMAGE_LOADED)
         return g_strdup(reasons[summary->shortfall]);
     return g_strdup_printf("%u of its %u files are not in the layers as they were recorded",
                            image->files - summary->files, image->files);

@@ -17,7 +17,7 @@ void yolo_pinning_renew(YoloCache *cache, YoloImageRecord *image,
 /* Whether pinning anew might gain anything. Takes no I/O. */
 bool yolo_pinning_is_due(const YoloImageRecord *image);
 
-void yolo_pinning_end(YoloCache *cache, YoloPlacing *placing);
+void yolo_pinning_end(YoloCache *cache, YoloLocations *locations);
 
-/* Why a pinned image is not whole, or NULL. Needs the cache's `lock` in place of `work`. */
+/* Why a pinned image is not whole, or NULL. Needs the cache's `lock` instead of `work`. */
 char *yolo_pinning_explain(const YoloImageRecord *image);

@@ -17,7 +17,7 @@ enum {
     /* Nothing tells when a layer is fully unpacked, so a new name is tried again for this long. */
     ARRIVING_SECONDS = 600,
 
-    /* Watching rests this many times as long as it has worked. */
+    /* Watching pauses this many times as long as it has worked. */
     REST_FACTOR = 20,
 };
 
@@ -27,7 +27,7 @@ typedef struct {
     int64_t due_at;
 } Arrival;
 
-struct YoloSurvey {
+struct YoloScan {
     YoloCache *cache;
     GQueue planned;        /* paths, the shallowest first */
     unsigned names;        /* listed since the plan was last empty */
@@ -39,15 +39,15 @@ struct YoloSurvey {
     int64_t polled_at;
 };
 
-YoloSurvey *
-yolo_survey_new(YoloCache *cache)
+YoloScan *
+yolo_scan_new(YoloCache *cache)
 {
-    YoloSurvey *survey = g_new0(YoloSurvey, 1);
+    YoloScan *scan = g_new0(YoloScan, 1);
 
-    survey->cache = cache;
-    survey->watched = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-    survey->arrivals = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-    return survey;
+    scan->cache = cache;
+    scan->watched = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    scan->arrivals = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    return scan;
 }
 
 /*
@@ -55,12 +55,11 @@ yolo_survey_new(YoloCache *cache)
  * None is asked anything. Podman binds its layers' directory onto itself, which is entered.
  */
 static bool
-look_at(const YoloSurvey *survey, const char *path, struct statx *status)
+look_at(const YoloScan *scan, const char *path, struct statx *status)
 {
     g_autofree char *parent = g_path_get_dirname(path);
     g_autofree char *name = g_path_get_basename(path);
-    g_auto(YoloFd) fd =
-        yolo_open_beneath(survey->cache->source_fd, strchr(path, '/') ? parent : "");
+    g_auto(YoloFd) fd = yolo_open_beneath(scan->cache->source_fd, strchr(path, '/') ? parent : "");
     int flags = AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | AT_STATX_DONT_SYNC;
     struct statx above;
 
@@ -98,27 +97,27 @@ age_of(const struct statx *status)
 }
 
 static void
-note_arrival(YoloSurvey *survey, const char *path)
+note_arrival(YoloScan *scan, const char *path)
 {
     struct statx status;
 
-    if (g_hash_table_size(survey->arrivals) < MAX_ARRIVALS &&
-        !g_hash_table_contains(survey->arrivals, path) && look_at(survey, path, &status) &&
+    if (g_hash_table_size(scan->arrivals) < MAX_ARRIVALS &&
+        !g_hash_table_contains(scan->arrivals, path) && look_at(scan, path, &status) &&
         age_of(&status) / G_USEC_PER_SEC < ARRIVING_SECONDS) {
         Arrival arrival = {.changed_at = g_get_monotonic_time() - age_of(&status)};
 
-        g_hash_table_insert(survey->arrivals, g_strdup(path), g_memdup2(&arrival, sizeof arrival));
+        g_hash_table_insert(scan->arrivals, g_strdup(path), g_memdup2(&arrival, sizeof arrival));
     }
 }
 
 /* With `news_only`, it plans nothing, and what is new in it is left to the arrivals. */
 static void
-list(YoloSurvey *survey, const char *path, bool news_only)
+list(YoloScan *scan, const char *path, bool news_only)
 {
-    g_autoptr(YoloListing) listing = yolo_listing_open(survey->cache->source_fd, path);
-    bool files = yolo_finder_seeks_files(survey->cache->finder);
-    bool watch = g_hash_table_size(survey->watched) < MAX_WATCHED ||
-                 g_hash_table_contains(survey->watched, path);
+    g_autoptr(YoloListing) listing = yolo_listing_open(scan->cache->source_fd, path);
+    bool files = yolo_matcher_seeks_files(scan->cache->matcher);
+    bool watch = g_hash_table_size(scan->watched) < MAX_WATCHED ||
+                 g_hash_table_contains(scan->watched, path);
     YoloFingerprint before;
 
     if (!listing || !yolo_fingerprint_take(dirfd(listing), &before))
@@ -128,9 +127,9 @@ list(YoloSurvey *survey, const char *path, bool news_only)
     if (g_get_real_time() - (int64_t)(before.changed / 1000) < G_USEC_PER_SEC / 10)
         before.changed = 0;
     if (watch)
-        g_hash_table_insert(survey->watched, g_strdup(path), g_memdup2(&before, sizeof before));
+        g_hash_table_insert(scan->watched, g_strdup(path), g_memdup2(&before, sizeof before));
     for (const struct dirent *entry;
-         survey->names < MAX_NAMES && (entry = yolo_listing_next(listing)); survey->names++) {
+         scan->names < MAX_NAMES && (entry = yolo_listing_next(listing)); scan->names++) {
         if ((entry->d_type != DT_DIR && entry->d_type != DT_UNKNOWN &&
              (entry->d_type != DT_REG || !files)) ||
             g_str_equal(entry->d_name, "merged"))
@@ -138,83 +137,83 @@ list(YoloSurvey *survey, const char *path, bool news_only)
 
         g_autofree char *inside = g_build_filename(path, entry->d_name, NULL);
         if (watch)
-            note_arrival(survey, inside);
+            note_arrival(scan, inside);
         if (!news_only)
-            g_queue_push_tail(&survey->planned, g_steal_pointer(&inside));
+            g_queue_push_tail(&scan->planned, g_steal_pointer(&inside));
     }
 }
 
 static void
-visit(YoloSurvey *survey, const char *path)
+visit(YoloScan *scan, const char *path)
 {
     static const char *const engines_layers[] = {"diff", "fs", NULL};
-    YoloFinder *finder = survey->cache->finder;
+    YoloMatcher *matcher = scan->cache->matcher;
     struct statx status;
 
-    if (!look_at(survey, path, &status))
+    if (!look_at(scan, path, &status))
         return;
 
     YoloFingerprint seen = yolo_fingerprint_of(&status);
     if (S_ISREG(status.stx_mode))
-        yolo_finder_try_file(finder, path, &seen);
-    if (!S_ISDIR(status.stx_mode) || yolo_finder_try_layer(finder, path) ||
-        (yolo_finder_seeks_layers(finder) && ends_in(path, engines_layers)))
+        yolo_matcher_try_file(matcher, path, &seen);
+    if (!S_ISDIR(status.stx_mode) || yolo_matcher_try_layer(matcher, path) ||
+        (yolo_matcher_seeks_layers(matcher) && ends_in(path, engines_layers)))
         return;
 
     /* One that is watched is listed when it changes. */
-    if (depth_of(path) < MAX_DEPTH && !g_hash_table_contains(survey->watched, path))
-        list(survey, path, false);
+    if (depth_of(path) < MAX_DEPTH && !g_hash_table_contains(scan->watched, path))
+        list(scan, path, false);
 }
 
 static void
-begin(YoloSurvey *survey)
+begin(YoloScan *scan)
 {
-    YoloFinder *finder = survey->cache->finder;
+    YoloMatcher *matcher = scan->cache->matcher;
 
-    g_queue_clear_full(&survey->planned, g_free);
-    g_hash_table_remove_all(survey->watched);
-    g_hash_table_remove_all(survey->arrivals);
-    survey->names = 0;
-    survey->walked = true;
-    survey->descriptions = survey->cache->descriptions;
-    if (yolo_finder_seeks_files(finder) || yolo_finder_seeks_layers(finder))
-        list(survey, "", false);
+    g_queue_clear_full(&scan->planned, g_free);
+    g_hash_table_remove_all(scan->watched);
+    g_hash_table_remove_all(scan->arrivals);
+    scan->names = 0;
+    scan->walked = true;
+    scan->descriptions = scan->cache->descriptions;
+    if (yolo_matcher_seeks_files(matcher) || yolo_matcher_seeks_layers(matcher))
+        list(scan, "", false);
 }
 
 bool
-yolo_survey_step(YoloSurvey *survey)
+yolo_scan_step(YoloScan *scan)
 {
     int64_t start = g_get_monotonic_time();
 
-    if (survey->planned.length == 0)
+    if (scan->planned.length == 0)
         return false;
-    while (survey->planned.length > 0 && g_get_monotonic_time() - start < STEP_US) {
-        g_autofree char *path = g_queue_pop_head(&survey->planned);
+    while (scan->planned.length > 0 && g_get_monotonic_time() - start < STEP_US) {
+        g_autofree char *path = g_queue_pop_head(&scan->planned);
 
-        visit(survey, path);
+        visit(scan, path);
     }
-    survey->worked += g_get_monotonic_time() - start;
+    scan->worked += g_get_monotonic_time() - start;
     return true;
 }
 
 void
-yolo_survey_run(YoloSurvey *survey)
+yolo_scan_run(YoloScan *scan)
 {
-    begin(survey);
-    while (yolo_survey_step(survey))
+    begin(scan);
+    while (yolo_scan_step(scan))
         continue;
-    survey->worked = 0;
+    scan->worked = 0;
 }
 
 static void
-list_changed(YoloSurvey *survey)
+list_changed(YoloScan *scan)
 {
     g_autoptr(GPtrArray) changed = g_ptr_array_new_with_free_func(g_free);
     GHashTableIter each;
 
-    g_hash_table_iter_init(&each, survey->watched);
+    g_hash_table_iter_init(&each, scan->watched);
     for (void *path, *listed; g_hash_table_iter_next(&each, &path, &listed);) {
-        g_auto(YoloFd) fd = yolo_open_beneath(survey->cache->source_fd, path);
+        g_auto(YoloFd) fd = yolo_open_beneath(scan->cache->source_fd, path);
         YoloFingerprint now;
 
         if (fd < 0 || !yolo_fingerprint_take(fd, &now))
@@ -223,25 +222,25 @@ list_changed(YoloSurvey *survey)
             g_ptr_array_add(changed, g_strdup(path));
     }
     for (guint i = 0; i < changed->len; i++)
-        list(survey, changed->pdata[i], true);
+        list(scan, changed->pdata[i], true);
 }
 
 /* The longer an arrival has been still, the more rarely it is tried. */
 static gboolean
 plan_arrival(void *path, void *value, void *context)
 {
-    YoloSurvey *survey = context;
+    YoloScan *scan = context;
     Arrival *arrival = value;
     int64_t now = g_get_monotonic_time();
     struct statx status;
 
     if (now < arrival->due_at)
         return FALSE;
-    if (!look_at(survey, path, &status))
+    if (!look_at(scan, path, &status))
         return TRUE;
     arrival->changed_at = MAX(arrival->changed_at, now - age_of(&status));
     arrival->due_at = now + (now - arrival->changed_at) / 8;
-    g_queue_push_tail(&survey->planned, g_strdup(path));
+    g_queue_push_tail(&scan->planned, g_strdup(path));
     return (now - arrival->changed_at) / G_USEC_PER_SEC >= ARRIVING_SECONDS;
 }
 
@@ -252,31 +251,31 @@ is_needed(YoloCache *cache)
 
     for (guint i = 0; i < images->len; i++) {
         const YoloImageRecord *image = images->pdata[i];
-        const YoloTargets *targets = yolo_placing_sought(image);
+        const YoloTargets *targets = yolo_locations_sought(image);
 
-        if (targets && image->placing->prepared && image->state != YOLO_IMAGE_DAMAGED &&
-            image->state != YOLO_IMAGE_UNLOADED && yolo_targets_lack_a_place(targets))
+        if (targets && image->locations->prepared && image->state != YOLO_IMAGE_DAMAGED &&
+            image->state != YOLO_IMAGE_UNLOADED && yolo_targets_lack_a_location(targets))
             return true;
     }
     return false;
 }
 
 void
-yolo_survey_poll(YoloSurvey *survey)
+yolo_scan_poll(YoloScan *scan)
 {
     int64_t start = g_get_monotonic_time();
 
-    if (survey->planned.length > 0 || start - survey->polled_at < survey->worked * REST_FACTOR)
+    if (scan->planned.length > 0 || start - scan->polled_at < scan->worked * REST_FACTOR)
         return;
-    survey->names = 0;
-    if (!is_needed(survey->cache)) {
-        survey->walked = false;
-    } else if (!survey->walked || survey->descriptions != survey->cache->descriptions) {
-        begin(survey);
+    scan->names = 0;
+    if (!is_needed(scan->cache)) {
+        scan->walked = false;
+    } else if (!scan->walked || scan->descriptions != scan->cache->descriptions) {
+        begin(scan);
     } else {
-        list_changed(survey);
-        g_hash_table_foreach_remove(survey->arrivals, plan_arrival, survey);
+        list_changed(scan);
+        g_hash_table_foreach_remove(scan->arrivals, plan_arrival, scan);
     }
-    survey->polled_at = start;
-    survey->worked = g_get_monotonic_time() - start;
+    scan->polled_at = start;
+    scan->worked = g_get_monotonic_time() - start;
 }

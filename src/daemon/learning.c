@@ -20,7 +20,7 @@ enum {
     /* Under layers=fuse, this many starts are then recorded, to meet the command that missed. */
     RETRIES = 4,
 
-    /* Between two saves of container images, the thread rests this many times as long. */
+    /* Between two saves of container images, the thread pauses this many times as long. */
     REST_FACTOR = 4,
 };
 
@@ -115,12 +115,12 @@ earlier_trace(YoloCache *cache, const char *path)
 }
 
 static bool
-is_quiet(const YoloWorker *worker, const char *path)
+is_stable(const YoloWorker *worker, const char *path)
 {
     YoloFingerprint fingerprint;
-    g_auto(YoloFd) fd = yolo_quiet_open(worker->state->fs.source_fd, path, &fingerprint, NULL);
+    g_auto(YoloFd) fd = yolo_stable_open(worker->state->fs.source_fd, path, &fingerprint, NULL);
 
-    return fd >= 0 && yolo_quiet_await(fd, &fingerprint, NULL);
+    return fd >= 0 && yolo_stable_await(fd, &fingerprint, NULL);
 }
 
 static void
@@ -143,7 +143,7 @@ consider_boot(YoloLearning *learning, const YoloBoot *boot)
     if (!yolo_trace_merge(joined, boot->trace, NULL) ||
         is_tolerable(bytes_of(joined) - earlier, has_a_part ? 0 : earlier) ||
         (!replaces && earlier / YOLO_BLOCK_SIZE >= learning->worker->state->fs.learn_blocks) ||
-        !is_quiet(learning->worker, boot->path))
+        !is_stable(learning->worker, boot->path))
         return;
     save(learning, boot->path, replaces ? boot->trace : joined,
          learning->worker->state->fs.learn_blocks);
@@ -176,7 +176,7 @@ yolo_learning_note_start(YoloLearning *learning, const char *const *paths, const
         g_hash_table_insert(learning->containers, g_strdup(paths[0]), container);
     }
     if (container->until)
-        return container->recorder ? yolo_recorder_alias(container->recorder) : 0;
+        return container->recorder ? yolo_recorder_view_id(container->recorder) : 0;
     container->until = g_get_monotonic_time() + worker->state->fs.learn_time;
     g_array_set_size(container->layers, 0);
     g_array_append_vals(container->layers, ids, g_strv_length((char **)paths));
@@ -185,10 +185,10 @@ yolo_learning_note_start(YoloLearning *learning, const char *const *paths, const
         return 0;
     container->retries -= container->retries > 0;
     container->recorder = yolo_recorder_start_for_layers(worker->fs, paths);
-    return yolo_recorder_alias(container->recorder);
+    return yolo_recorder_view_id(container->recorder);
 }
 
-/* Running containers miss too, which no image can mend; so retries in vain stop it for an hour. */
+/* Running containers miss too, which no image can fix; so retries in vain stop it for an hour. */
 static void
 judge_start(YoloLearning *learning, const char *path, Container *container)
 {
@@ -317,7 +317,7 @@ static GPtrArray *
 take_boots(YoloLearning *learning)
 {
     YOLO_LOCK_SCOPE(&learning->lock);
-    GPtrArray *boots = yolo_watches_take_boots(learning->worker->fs);
+    GPtrArray *boots = yolo_boot_detectors_take_boots(learning->worker->fs);
 
     learning->saving = boots->len;
     return boots;
@@ -360,7 +360,7 @@ yolo_learning_count(YoloLearning *learning)
 {
     YOLO_LOCK_SCOPE(&learning->lock);
     unsigned count = learning->saving + g_hash_table_size(learning->starts) +
-                     yolo_watches_count(learning->worker->fs);
+                     yolo_boot_detectors_count(learning->worker->fs);
     GHashTableIter each;
 
     g_hash_table_iter_init(&each, learning->containers);

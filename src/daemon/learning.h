@@ -10,7 +10,7 @@
 YoloLearning *yolo_learning_start(YoloWorker *worker);
 
 /*
- * Notes a container's start on these layers through FUSE, uppermost first. Returns the alias that
+ * Notes a container's start on these layers through FUSE, uppermost first. Returns the view id that
  * it is recorded under, or 0.
  */
 uint32_t yolo_learning_note_start(YoloLearning *learning, const char *const *paths,

@@ -144,7 +144,7 @@ on_mounted(void *context, const YoloOverlayMount *overlay)
 
     if (worker->state->fs.bypass)
         return;
-    yolo_want_layers(worker, (const char *const *)overlay->layers);
+    yolo_request_layers(worker, (const char *const *)overlay->layers);
 
     YOLO_LOCK_SCOPE(&starts->lock);
     for (guint i = 0; i < starts->captures->len; i++)

@@ -81,15 +81,17 @@ yolo_check_mount(const YoloState *state, bool read_only, GError **error)
                          "filesystem that other hosts share; mount it with -o ro",
                          state->cache.source, shared);
     if (inside && yolo_source_holds_engine(state))
-        return yolo_fail(error,
-                         "%s holds a container engine's store, whose upper directories cannot be "
-                         "on FUSE; mount it elsewhere, not in place",
-                         state->cache.source);
+        return yolo_fail(
+            error,
+            "%s holds a container engine's data directory, whose upper directories cannot be "
+            "on FUSE; mount it elsewhere, not in place",
+            state->cache.source);
     if (state->cache.settings.on_ssd && !state->cache.settings.fuse_layers &&
         yolo_source_holds_engine(state))
-        return yolo_fail(error,
-                         "%s holds a container engine's store, and tier=ssd serves containers only "
-                         "through FUSE; add layers=fuse, and start them with yolo-runc",
-                         state->cache.source);
+        return yolo_fail(
+            error,
+            "%s holds a container engine's data directory, and tier=ssd serves containers only "
+            "through FUSE; add layers=fuse, and start them with yolo-runc",
+            state->cache.source);
     return check_store(state->cache.store, error);
 }

@@ -6,5 +6,5 @@
 /* Needs the state's paths, all resolved, and its source descriptor. Makes the store. */
 bool yolo_check_mount(const YoloState *state, bool read_only, GError **error);
 
-/* Whether the source has a container engine's layers in it, or is a part of such a store. */
+/* Whether the source has a container engine's layers in it, or is a part of its data directory. */
 bool yolo_source_holds_engine(const YoloState *state);

@@ -165,7 +165,7 @@ expect_boot(YoloWorker *worker, char *const *paths)
         YoloFingerprint file;
 
         if (fd >= 0 && yolo_fingerprint_take(fd, &file))
-            yolo_served_notice(yolo_cache_served(worker->cache), &file, *paths, true);
+            yolo_bound_open_event(yolo_cache_bound_files(worker->cache), &file, *paths, true);
     }
 }
 

@@ -25,8 +25,8 @@ count_drops(void)
 }
 
 /*
- * The kernel does not say what it has evicted, and pushing every file again would slow each warm
- * start. So recent pushes are trusted, unless the cache has been dropped. Returns since when.
+ * The kernel does not say what it has evicted, and prefilling every file again would slow each warm
+ * start. So recent prefills are trusted, unless the cache has been dropped. Returns since when.
  */
 static int64_t
 trust_in_pages(YoloWorker *worker)
@@ -50,22 +50,22 @@ path_in_source(const YoloWorker *worker, const char *path)
 }
 
 void
-yolo_want_layers(YoloWorker *worker, const char *const *layers)
+yolo_request_layers(YoloWorker *worker, const char *const *layers)
 {
-    YoloServed *served = yolo_cache_served(worker->cache);
+    YoloBoundFiles *served = yolo_cache_bound_files(worker->cache);
 
     for (const char *const *layer = layers; *layer; layer++)
-        yolo_served_notice(served, NULL, *layer, true);
-    yolo_served_notice_start(served, layers);
+        yolo_bound_open_event(served, NULL, *layer, true);
+    yolo_bound_start_event(served, layers);
 }
 
 static uint32_t
-choose_alias(YoloWorker *worker, const char *const *layers, const uint64_t *ids)
+choose_view_id(YoloWorker *worker, const char *const *layers, const uint64_t *ids)
 {
-    uint32_t alias = yolo_recorders_note_start(worker->fs, layers);
+    uint32_t view_id = yolo_recorders_note_start(worker->fs, layers);
 
-    return alias || !worker->learning ? alias
-                                      : yolo_learning_note_start(worker->learning, layers, ids);
+    return view_id || !worker->learning ? view_id
+                                        : yolo_learning_note_start(worker->learning, layers, ids);
 }
 
 bool
@@ -91,25 +91,26 @@ yolo_start_container(YoloWorker *worker, char *const *paths, bool small_numbers,
     }
 
     if (found)
-        yolo_want_layers(worker, layers);
+        yolo_request_layers(worker, layers);
 
-    uint32_t alias = found ? choose_alias(worker, layers, ids) : 0;
+    uint32_t view_id = found ? choose_view_id(worker, layers, ids) : 0;
 
     /* A start that is being recorded must touch only what it needs. */
-    if (found && alias == 0) {
-        g_auto(GStrv) touched = yolo_served_touched(yolo_cache_served(worker->cache), layers[0]);
+    if (found && view_id == 0) {
+        g_auto(GStrv) touched =
+            yolo_bound_touched_paths(yolo_cache_bound_files(worker->cache), layers[0]);
 
         g_variant_dict_insert(reply, "touched", "^aay", touched);
     }
     if (small_numbers)
-        alias |= YOLO_ALIAS_SMALL_NUMBERS;
+        view_id |= YOLO_VIEW_SMALL_NUMBERS;
 
     g_auto(GStrv) names = g_new0(char *, count + 1);
-    g_autofree char *gate = yolo_fs_gate(worker->fs);
+    g_autofree char *layer_dir = yolo_fs_layer_dir(worker->fs);
     for (guint i = 0, next = 0; i < count; i++)
-        names[i] = path_in_source(worker, paths[i]) ? yolo_fs_layer_name(ids[next++], alias)
+        names[i] = path_in_source(worker, paths[i]) ? yolo_fs_layer_name(ids[next++], view_id)
                                                     : g_strdup("");
-    g_variant_dict_insert(reply, "directory", "^ay", gate);
+    g_variant_dict_insert(reply, "directory", "^ay", layer_dir);
     g_variant_dict_insert(reply, "names", "^aay", names);
     return true;
 }

@@ -8,7 +8,7 @@ bool yolo_start_container(YoloWorker *worker, char *const *paths, bool small_num
                           GVariantDict *reply, GError **error);
 
 /* Has the images for a start on these layers of the source loaded. Takes no I/O. */
-void yolo_want_layers(YoloWorker *worker, const char *const *layers);
+void yolo_request_layers(YoloWorker *worker, const char *const *layers);
 
 void yolo_count_start(YoloWorker *worker, bool served, const char *reason);
 

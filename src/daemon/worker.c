@@ -91,7 +91,7 @@ start(YoloWorker *worker, GError **error)
         yolo_cache_attach(&state->cache, state->fs.source_fd, state->crash_loop, kept, error);
     if (!worker->cache)
         return false;
-    worker->fs = yolo_fs_attach(&state->fs, yolo_cache_served(worker->cache),
+    worker->fs = yolo_fs_attach(&state->fs, yolo_cache_bound_files(worker->cache),
                                 yolo_cache_layers(worker->cache), kept, error);
     if (!worker->fs)
         return false;

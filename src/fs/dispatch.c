@@ -27,9 +27,9 @@ enum {
 
 struct YoloDispatch {
     YoloFs *fs;
-    YoloLane *data;
-    YoloLane *metadata;
-    YoloLane *store;
+    YoloWorkqueue *data;
+    YoloWorkqueue *metadata;
+    YoloWorkqueue *store;
     atomic_bool ended;
     atomic_uint accepted; /* requests other than hits that are not yet answered */
     bool locked;
@@ -43,7 +43,7 @@ struct YoloDispatch {
 
 typedef struct {
     YoloDispatch *dispatch;
-    YoloSlot *slot;
+    YoloFuseRequest *request;
 } Receiver;
 
 static bool
@@ -81,51 +81,51 @@ end(YoloDispatch *dispatch, bool was_inline)
 
 /* For every request that has been answered, while it is still in its slot. */
 static void
-note_answer(YoloFs *fs, const YoloSlot *slot)
+note_answer(YoloFs *fs, const YoloFuseRequest *request)
 {
-    if (yolo_order_leave(fs->order, &slot->header))
+    if (yolo_order_leave(fs->order, &request->header))
         yolo_postponed_wake(fs->postponed);
 }
 
 static void
-fail(YoloFs *fs, const YoloSlot *slot, int error)
+fail(YoloFs *fs, const YoloFuseRequest *request, int error)
 {
-    yolo_slot_fail(fs->slots, slot, error);
-    note_answer(fs, slot);
+    yolo_fuse_request_fail(fs->requests, request, error);
+    note_answer(fs, request);
 }
 
 /* Returns false if the request has been postponed instead of being answered. */
 static bool
-process(YoloFs *fs, YoloSlot *slot)
+process(YoloFs *fs, YoloFuseRequest *request)
 {
-    yolo_slot_process(slot, fs->session);
-    if (!slot->postponed)
-        note_answer(fs, slot);
-    return !slot->postponed;
+    yolo_fuse_request_process(request, fs->session);
+    if (!request->postponed)
+        note_answer(fs, request);
+    return !request->postponed;
 }
 
 static void
 run_parked(void *item, void *context)
 {
     YoloDispatch *dispatch = context;
-    YoloSlot *slot = item;
+    YoloFuseRequest *request = item;
 
-    if (slot->header.opcode != FUSE_READ)
-        yolo_thread_await_end(slot->holder);
+    if (request->header.opcode != FUSE_READ)
+        yolo_thread_await_end(request->holder);
     begin(dispatch);
-    if (process(dispatch->fs, slot))
-        yolo_slot_free(dispatch->fs->slots, slot);
+    if (process(dispatch->fs, request))
+        yolo_fuse_request_free(dispatch->fs->requests, request);
     else
-        yolo_postponed_add(dispatch->fs->postponed, slot);
+        yolo_postponed_add(dispatch->fs->postponed, request);
     end(dispatch, false);
 }
 
-static YoloLane *
-lane_for(YoloDispatch *dispatch, const YoloSlot *slot, YoloNeed need)
+static YoloWorkqueue *
+workqueue_for(YoloDispatch *dispatch, const YoloFuseRequest *request, YoloNeed need)
 {
     if (need == YOLO_NEEDS_STORE)
         return dispatch->store;
-    switch (slot->header.opcode) {
+    switch (request->header.opcode) {
     case FUSE_READ:
     case FUSE_WRITE:
     case FUSE_FSYNC:
@@ -142,12 +142,12 @@ lane_for(YoloDispatch *dispatch, const YoloSlot *slot, YoloNeed need)
 
 /* Every close waits for a flush, and most have no write to report and no lock to free. */
 static bool
-is_idle_flush(YoloFs *fs, const YoloSlot *slot)
+is_idle_flush(YoloFs *fs, const YoloFuseRequest *request)
 {
-    if (slot->header.opcode != FUSE_FLUSH)
+    if (request->header.opcode != FUSE_FLUSH)
         return false;
 
-    const struct fuse_flush_in *flush = yolo_slot_arguments(slot);
+    const struct fuse_flush_in *flush = yolo_fuse_request_arguments(request);
     YoloHandle *handle = yolo_table_get(fs->handles, flush->fh);
 
     return handle && handle->fds[YOLO_FD_WRITE] < 0 &&
@@ -156,74 +156,74 @@ is_idle_flush(YoloFs *fs, const YoloSlot *slot)
 
 /* Returns what the request needs. One that needs only RAM has been answered by then. */
 static YoloNeed
-try_at_once(YoloFs *fs, YoloSlot *slot)
+try_at_once(YoloFs *fs, YoloFuseRequest *request)
 {
-    if (yolo_layer_refuses(fs, &slot->header))
-        yolo_slot_fail(fs->slots, slot, EROFS);
-    else if (is_idle_flush(fs, slot))
-        yolo_slot_fail(fs->slots, slot, 0);
+    if (yolo_layer_refuses(fs, &request->header))
+        yolo_fuse_request_fail(fs->requests, request, EROFS);
+    else if (is_idle_flush(fs, request))
+        yolo_fuse_request_fail(fs->requests, request, 0);
     else
-        return slot->header.opcode == FUSE_READ ? yolo_read_try_from_ram(fs, slot)
-                                                : YOLO_NEEDS_SOURCE;
+        return request->header.opcode == FUSE_READ ? yolo_read_try_from_ram(fs, request)
+                                                   : YOLO_NEEDS_SOURCE;
     return YOLO_NEEDS_RAM;
 }
 
 static void
-enqueue(YoloFs *fs, YoloSlot *slot, YoloNeed need)
+enqueue(YoloFs *fs, YoloFuseRequest *request, YoloNeed need)
 {
     fs->dispatch->accepted++;
-    yolo_lane_push(lane_for(fs->dispatch, slot, need), slot);
+    yolo_workqueue_add(workqueue_for(fs->dispatch, request, need), request);
 }
 
 static void
-resume(YoloFs *fs, YoloSlot *slot)
+resume(YoloFs *fs, YoloFuseRequest *request)
 {
-    enqueue(fs, slot, YOLO_NEEDS_SOURCE);
+    enqueue(fs, request, YOLO_NEEDS_SOURCE);
 }
 
 /* For the slot of a receiver, which needs it for the next request. */
 static void
-postpone(YoloFs *fs, YoloSlot *slot)
+postpone(YoloFs *fs, YoloFuseRequest *request)
 {
-    YoloSlot *parked = yolo_slot_park(fs->slots, slot);
+    YoloFuseRequest *parked = yolo_fuse_request_park(fs->requests, request);
 
     /* To that answer to an interrupt, the kernel sends it again. */
     if (parked)
         yolo_postponed_add(fs->postponed, parked);
     else
-        fail(fs, slot, slot->header.opcode == FUSE_INTERRUPT ? EAGAIN : ENOMEM);
+        fail(fs, request, request->header.opcode == FUSE_INTERRUPT ? EAGAIN : ENOMEM);
 }
 
 /* Leaves the slot empty. */
 static void
-route(YoloDispatch *dispatch, YoloSlot *slot)
+route(YoloDispatch *dispatch, YoloFuseRequest *request)
 {
     YoloFs *fs = dispatch->fs;
-    bool is_interrupt = slot->header.opcode == FUSE_INTERRUPT;
+    bool is_interrupt = request->header.opcode == FUSE_INTERRUPT;
 
     if (is_interrupt)
-        postpone(fs, slot);
+        postpone(fs, request);
 
-    YoloNeed need = is_interrupt ? YOLO_NEEDS_RAM : try_at_once(fs, slot);
+    YoloNeed need = is_interrupt ? YOLO_NEEDS_RAM : try_at_once(fs, request);
     if (need == YOLO_NEEDS_RAM) {
-        yolo_slot_empty(slot);
+        yolo_fuse_request_empty(request);
         return;
     }
 
     dispatch->accepted++;
     bool is_inline = begin_inline(dispatch);
     if (!is_inline) {
-        YoloSlot *parked = yolo_slot_park(fs->slots, slot);
+        YoloFuseRequest *parked = yolo_fuse_request_park(fs->requests, request);
 
         if (parked) {
-            yolo_lane_push(lane_for(dispatch, parked, need), parked);
+            yolo_workqueue_add(workqueue_for(dispatch, parked, need), parked);
             return;
         }
         begin(dispatch);
     }
-    if (!process(fs, slot))
-        postpone(fs, slot);
-    yolo_slot_empty(slot);
+    if (!process(fs, request))
+        postpone(fs, request);
+    yolo_fuse_request_empty(request);
     end(dispatch, is_inline);
 }
 
@@ -238,10 +238,10 @@ receive(void *data)
     for (;;) {
         yolo_order_begin_read(reader);
 
-        int result = yolo_slot_receive(dispatch->fs->slots, receiver->slot);
-        yolo_order_end_read(order, reader, result == 0 ? &receiver->slot->header : NULL);
+        int result = yolo_fuse_request_receive(dispatch->fs->requests, receiver->request);
+        yolo_order_end_read(order, reader, result == 0 ? &receiver->request->header : NULL);
         if (result == 0)
-            route(dispatch, receiver->slot);
+            route(dispatch, receiver->request);
         else if (result == -ENODEV || result == -ECONNABORTED)
             break;
         else if (result != -EINTR && result != -EAGAIN && result != -ENOENT)
@@ -260,34 +260,34 @@ yolo_dispatch_new(YoloFs *fs)
     dispatch->fs = fs;
     fs->order = yolo_order_new();
     fs->postponed = yolo_postponed_new(fs, resume);
-    dispatch->data = yolo_lane_new("data", DATA_THREADS, run_parked, dispatch);
-    dispatch->metadata = yolo_lane_new("metadata", METADATA_THREADS, run_parked, dispatch);
-    dispatch->store = yolo_lane_new("store", STORE_THREADS, run_parked, dispatch);
+    dispatch->data = yolo_workqueue_new("data", DATA_THREADS, run_parked, dispatch);
+    dispatch->metadata = yolo_workqueue_new("metadata", METADATA_THREADS, run_parked, dispatch);
+    dispatch->store = yolo_workqueue_new("store", STORE_THREADS, run_parked, dispatch);
     pthread_mutex_init(&dispatch->lock, NULL);
     pthread_cond_init(&dispatch->changed, NULL);
     return dispatch;
 }
 
 static void
-replay(YoloDispatch *dispatch, YoloSlot *slot)
+replay(YoloDispatch *dispatch, YoloFuseRequest *request)
 {
     YoloFs *fs = dispatch->fs;
 
-    yolo_order_enter(fs->order, &slot->header);
-    if (slot->header.opcode == FUSE_INTERRUPT) {
-        yolo_postponed_add(fs->postponed, slot);
-    } else if (slot->crashes > YOLO_MAX_CRASHES) {
+    yolo_order_enter(fs->order, &request->header);
+    if (request->header.opcode == FUSE_INTERRUPT) {
+        yolo_postponed_add(fs->postponed, request);
+    } else if (request->crashes > YOLO_MAX_CRASHES) {
         g_warning("a request (FUSE opcode %u) has crashed %u workers, and fails with EIO",
-                  slot->header.opcode, slot->crashes);
-        fail(fs, slot, EIO);
-        yolo_slot_free(fs->slots, slot);
+                  request->header.opcode, request->crashes);
+        fail(fs, request, EIO);
+        yolo_fuse_request_free(fs->requests, request);
     } else {
-        YoloNeed need = try_at_once(fs, slot);
+        YoloNeed need = try_at_once(fs, request);
 
         if (need == YOLO_NEEDS_RAM)
-            yolo_slot_free(fs->slots, slot);
+            yolo_fuse_request_free(fs->requests, request);
         else
-            enqueue(fs, slot, need);
+            enqueue(fs, request, need);
     }
 }
 
@@ -301,7 +301,7 @@ yolo_fs_start(YoloFs *fs, GError **error)
     if (!yolo_session_initialise(fs, error))
         return false;
 
-    g_autoptr(GPtrArray) left = yolo_slots_recover(fs->slots);
+    g_autoptr(GPtrArray) left = yolo_fuse_requests_recover(fs->requests);
     for (guint i = 0; i < left->len; i++)
         replay(dispatch, left->pdata[i]);
 
@@ -311,10 +311,10 @@ yolo_fs_start(YoloFs *fs, GError **error)
     dispatch->locked = true;
     for (unsigned i = 0; i < count; i++) {
         bool locked = false;
-        Receiver receiver = {dispatch, yolo_slot_for_receiving(fs->slots, &locked)};
+        Receiver receiver = {dispatch, yolo_fuse_request_for_receiving(fs->requests, &locked)};
 
         dispatch->locked &= locked;
-        if (!receiver.slot ||
+        if (!receiver.request ||
             !yolo_thread_start("receiver", receive, g_memdup2(&receiver, sizeof receiver)))
             return yolo_fail(error, "cannot start the threads that receive requests");
     }

@@ -28,7 +28,7 @@ yolo_fs_create(YoloFsState *state, GError **error)
     return yolo_table_create(&state->nodes, "yolofs-nodes", sizeof(YoloNode), MAX_NODES, error) &&
            yolo_table_create(&state->handles, "yolofs-handles", sizeof(YoloHandle), MAX_HANDLES,
                              error) &&
-           yolo_locks_create(state, error) && yolo_slots_create(state, error);
+           yolo_locks_create(state, error) && yolo_fuse_requests_create(state, error);
 }
 
 static bool
@@ -51,22 +51,22 @@ attach_handles(YoloFs *fs, GError **error)
 }
 
 YoloFs *
-yolo_fs_attach(YoloFsState *state, YoloServed *served, YoloLayers *layers, YoloDescriptors *kept,
-               GError **error)
+yolo_fs_attach(YoloFsState *state, YoloBoundFiles *bound_files, YoloLayers *layers,
+               YoloDescriptors *kept, GError **error)
 {
     g_autofree YoloFs *fs = g_new0(YoloFs, 1);
     g_auto(YoloNodeRef) root = {0};
 
     fs->state = state;
     fs->descriptors = kept;
-    fs->served = served;
+    fs->bound_files = bound_files;
     fs->layers = layers;
     fs->privileged = yolo_caller_prepare();
     fs->passthrough = yolo_passthrough_new(state);
     pthread_mutex_init(&fs->closing, NULL);
     pthread_cond_init(&fs->visited, NULL);
     yolo_descriptors_keep(kept, state->device_fd);
-    if (!(fs->slots = yolo_slots_attach(state, kept, error)) ||
+    if (!(fs->requests = yolo_fuse_requests_attach(state, kept, error)) ||
         !(fs->nodes = yolo_nodes_attach(state, layers, kept, error)) ||
         !attach_handles(fs, error) || !(fs->locks = yolo_locks_attach(fs, error)) ||
         !yolo_session_open(fs, error))
@@ -77,7 +77,7 @@ yolo_fs_attach(YoloFsState *state, YoloServed *served, YoloLayers *layers, YoloD
     fs->buffers = yolo_buffers_new();
     fs->pages = yolo_pages_new(fs);
     fs->recorders = yolo_recorders_new(state);
-    fs->watches = yolo_watches_new();
+    fs->boot_detectors = yolo_boot_detectors_new();
     fs->dispatch = yolo_dispatch_new(fs);
     return g_steal_pointer(&fs);
 }
@@ -86,7 +86,7 @@ void
 yolo_fs_tidy(YoloFs *fs)
 {
     yolo_buffers_tidy(fs->buffers);
-    yolo_slots_tidy(fs->slots);
+    yolo_fuse_requests_tidy(fs->requests);
     yolo_table_trim(fs->handles);
     yolo_layer_nodes_tidy(fs);
     if (yolo_nodes_tidy(fs->nodes))
@@ -103,7 +103,7 @@ drop_pages(YoloNode *node, void *fs)
 void
 yolo_fs_set_bypass(YoloFs *fs, bool bypass)
 {
-    /* What was pushed goes too: from now on, every byte comes from the source. */
+    /* What was prefilled goes too: from now on, every byte comes from the source. */
     if (!atomic_exchange(&fs->state->bypass, bypass) && bypass)
         yolo_nodes_visit(fs->nodes, drop_pages, fs);
 }

@@ -11,7 +11,7 @@ typedef struct YoloRecorder YoloRecorder;
 bool yolo_fs_create(YoloFsState *state, GError **error);
 
 /* Takes over nodes and handles. Changes the credentials of the threads started after it. */
-YoloFs *yolo_fs_attach(YoloFsState *state, YoloServed *served, YoloLayers *layers,
+YoloFs *yolo_fs_attach(YoloFsState *state, YoloBoundFiles *bound_files, YoloLayers *layers,
                        YoloDescriptors *kept, GError **error);
 
 /*
@@ -39,9 +39,10 @@ bool yolo_fs_can_pass_through(void);
 /* How many open files a running capture would record, if their reads reached the daemon. */
 unsigned yolo_fs_count_unrecorded(YoloFs *fs);
 
-/* A container finds a layer at GATE/NAME in the mount. The alias is 0 unless it is recorded. */
-char *yolo_fs_gate(YoloFs *fs);
-char *yolo_fs_layer_name(uint64_t layer, uint32_t alias);
+/* A container finds a layer at LAYER_DIR/NAME in the mount. The view id is 0 unless it is recorded.
+ */
+char *yolo_fs_layer_dir(YoloFs *fs);
+char *yolo_fs_layer_name(uint64_t layer, uint32_t view_id);
 
 /* Has the kernel forget what it has cached of files that were edited inside a layer. */
 void yolo_fs_refresh_layers(YoloFs *fs);

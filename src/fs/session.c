@@ -125,7 +125,8 @@ yolo_session_initialise(YoloFs *fs, GError **error)
         return yolo_fail_errno(error, "cannot read /dev/fuse");
     fs->protocol_minor = offer_of(fs)->minor;
     fs->maps_direct_io = offered_flags2(fs) & MAPS_DIRECT_IO;
-    if (yolo_slots_is_pending(fs->slots, state->init.header.unique) && !answer_init(fs, error))
+    if (yolo_fuse_requests_is_pending(fs->requests, state->init.header.unique) &&
+        !answer_init(fs, error))
         return false;
 
     /* The kernel refuses a second answer, and libfuse takes that in its stride. */

@@ -69,13 +69,13 @@ unsigned yolo_layers_losses(const YoloLayers *layers);
 /*
  * Reads what the image names in its layers, and is not in RAM. `roots` has a path or NULL for each
  * of its roots. A directory that is no layer yet may still change, so nothing of it is kept; with
- * `rehearse` it is read all the same, for the kernel to cache.
+ * `prefetch` it is read all the same, for the kernel to cache.
  */
-void yolo_layers_warm(YoloLayers *layers, YoloServed *served, const YoloImageIndex *index,
-                      const char *const *roots, bool rehearse);
+void yolo_layers_warm(YoloLayers *layers, YoloBoundFiles *bound_files, const YoloImageIndex *index,
+                      const char *const *roots, bool prefetch);
 
 /* Reads all that is in RAM again. */
-void yolo_layers_refresh(YoloLayers *layers, YoloServed *served);
+void yolo_layers_refresh(YoloLayers *layers, YoloBoundFiles *bound_files);
 
 /* Forgets the metadata of every layer whose path is not in this set. */
 void yolo_layers_keep_only(YoloLayers *layers, GHashTable *paths);

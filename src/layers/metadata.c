@@ -32,7 +32,7 @@ yolo_layers_entry(YoloLayers *layers, uint64_t id, const char *path)
 
 /* Only the thread that polls releases a record, so that thread may use one without the lock. */
 static void
-read_entry(YoloLayers *layers, YoloServed *served, YoloLayer *layer, const char *path)
+read_entry(YoloLayers *layers, YoloBoundFiles *bound_files, YoloLayer *layer, const char *path)
 {
     YoloEntry *entry = yolo_entry_read(layer->fd, yolo_path_beneath(path, layer->path));
 
@@ -40,7 +40,7 @@ read_entry(YoloLayers *layers, YoloServed *served, YoloLayer *layer, const char 
     if (entry) {
         YoloFingerprint seen = yolo_fingerprint_of(&entry->status);
 
-        yolo_served_check(served, &seen);
+        yolo_bound_check(bound_files, &seen);
     }
 
     YOLO_LOCK_SCOPE(&layers->lock);
@@ -52,7 +52,7 @@ read_entry(YoloLayers *layers, YoloServed *served, YoloLayer *layer, const char 
 
 /* Reads the name and the directories above it. A directory's listing tells what is missing. */
 static void
-warm_name(YoloLayers *layers, YoloServed *served, uint64_t id, const char *name)
+warm_name(YoloLayers *layers, YoloBoundFiles *bound_files, uint64_t id, const char *name)
 {
     YoloLayer *layer = yolo_table_get(layers->table, id);
 
@@ -66,7 +66,7 @@ warm_name(YoloLayers *layers, YoloServed *served, uint64_t id, const char *name)
 
         if (known)
             return;
-        read_entry(layers, served, layer, path);
+        read_entry(layers, bound_files, layer, path);
         if (!path[root])
             return;
         *(slash ? slash : path) = '\0';
@@ -75,23 +75,23 @@ warm_name(YoloLayers *layers, YoloServed *served, uint64_t id, const char *name)
 
 typedef struct {
     YoloLayers *layers;
-    YoloServed *served;
+    YoloBoundFiles *bound_files;
     const char *const *roots;
     uint64_t *ids;
-    GHashTable *rehearsed; /* NULL if there is no rehearsal */
+    GHashTable *prefetched; /* NULL if there is no prefetch */
 } Warming;
 
 static void
-warm_or_rehearse(const Warming *warming, uint32_t root, const char *name)
+warm_or_prefetch(const Warming *warming, uint32_t root, const char *name)
 {
     const char *top = warming->roots[root];
 
-    warm_name(warming->layers, warming->served, warming->ids[root], name);
-    if (warming->ids[root] || !warming->rehearsed || !top || !*top)
+    warm_name(warming->layers, warming->bound_files, warming->ids[root], name);
+    if (warming->ids[root] || !warming->prefetched || !top || !*top)
         return;
 
     g_autofree char *path = g_build_filename(top, name, NULL);
-    while (strlen(path) >= strlen(top) && g_hash_table_add(warming->rehearsed, g_strdup(path))) {
+    while (strlen(path) >= strlen(top) && g_hash_table_add(warming->prefetched, g_strdup(path))) {
         g_autoptr(YoloEntry) entry G_GNUC_UNUSED =
             yolo_entry_read(warming->layers->source_fd, path);
         char *slash = strrchr(path, '/');
@@ -101,22 +101,22 @@ warm_or_rehearse(const Warming *warming, uint32_t root, const char *name)
 }
 
 void
-yolo_layers_warm(YoloLayers *layers, YoloServed *served, const YoloImageIndex *index,
-                 const char *const *roots, bool rehearse)
+yolo_layers_warm(YoloLayers *layers, YoloBoundFiles *bound_files, const YoloImageIndex *index,
+                 const char *const *roots, bool prefetch)
 {
     g_autofree uint64_t *ids = g_new(uint64_t, index->layer_count + 1);
-    g_autoptr(GHashTable) rehearsed =
-        rehearse ? g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL) : NULL;
-    Warming warming = {layers, served, roots, ids, rehearsed};
+    g_autoptr(GHashTable) prefetched =
+        prefetch ? g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL) : NULL;
+    Warming warming = {layers, bound_files, roots, ids, prefetched};
 
     for (uint32_t root = 0; root <= index->layer_count; root++) {
         ids[root] = roots[root] ? yolo_layers_recall(layers, roots[root]) : 0;
-        warm_or_rehearse(&warming, root, "");
+        warm_or_prefetch(&warming, root, "");
     }
     for (uint32_t i = 0; i < index->file_count; i++)
-        warm_or_rehearse(&warming, index->files[i].root, index->files[i].path);
+        warm_or_prefetch(&warming, index->files[i].root, index->files[i].path);
     for (uint32_t i = 0; i < index->name_count; i++)
-        warm_or_rehearse(&warming, index->names[i].root, index->names[i].path);
+        warm_or_prefetch(&warming, index->names[i].root, index->names[i].path);
 }
 
 static GPtrArray *
@@ -133,7 +133,7 @@ paths_in_ram(YoloLayers *layers, const YoloLayer *layer)
 }
 
 void
-yolo_layers_refresh(YoloLayers *layers, YoloServed *served)
+yolo_layers_refresh(YoloLayers *layers, YoloBoundFiles *bound_files)
 {
     uint32_t cursor = 0;
 
@@ -141,7 +141,7 @@ yolo_layers_refresh(YoloLayers *layers, YoloServed *served)
         g_autoptr(GPtrArray) paths = paths_in_ram(layers, layer);
 
         for (guint i = 0; i < paths->len; i++)
-            read_entry(layers, served, layer, paths->pdata[i]);
+            read_entry(layers, bound_files, layer, paths->pdata[i]);
     }
 }
 

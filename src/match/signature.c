@@ -14,19 +14,19 @@ static bool
 note_sample(void *context, const YoloImageExtent *extent, uint32_t nth, uint8_t *block,
             GError **error G_GNUC_UNUSED)
 {
-    YoloClue *clue = context;
+    YoloSignature *signature = context;
 
-    clue->blocks[clue->block_count++] = extent->block + nth;
+    signature->blocks[signature->block_count++] = extent->block + nth;
     memset(block, 0, YOLO_BLOCK_SIZE);
     return true;
 }
 
-YoloClue
-yolo_clue_of(const YoloImageIndex *index, uint32_t file)
+YoloSignature
+yolo_signature_of(const YoloImageIndex *index, uint32_t file)
 {
     const YoloImageFile *recorded = &index->files[file];
     const YoloImageExtent *extents = index->by_offset + recorded->first_extent;
-    YoloClue clue = {
+    YoloSignature signature = {
         .path = g_strdup(recorded->path),
         .file = file,
         .size = recorded->size,
@@ -35,22 +35,22 @@ yolo_clue_of(const YoloImageIndex *index, uint32_t file)
     };
     uint64_t unused;
 
-    yolo_hint_compute(extents, recorded->extent_count, clue.size, note_sample, &clue, &unused,
-                      NULL);
-    return clue;
+    yolo_hint_compute(extents, recorded->extent_count, signature.size, note_sample, &signature,
+                      &unused, NULL);
+    return signature;
 }
 
 bool
-yolo_clue_fits(const YoloClue *clue, int fd)
+yolo_signature_fits(const YoloSignature *signature, int fd)
 {
     /* An index of nothing but the samples has the same hint. */
     YoloImageExtent samples[YOLO_HINT_SAMPLES];
     YoloImageFile file = {
-        .size = clue->size, .hint = clue->hint, .extent_count = clue->block_count};
+        .size = signature->size, .hint = signature->hint, .extent_count = signature->block_count};
     bool matches;
 
-    for (uint32_t i = 0; i < clue->block_count; i++)
-        samples[i] = (YoloImageExtent){.block = clue->blocks[i], .count = 1};
+    for (uint32_t i = 0; i < signature->block_count; i++)
+        samples[i] = (YoloImageExtent){.block = signature->blocks[i], .count = 1};
     return yolo_hint_match(&(YoloImageIndex){.files = &file, .by_offset = samples}, 0, fd, &matches,
                            NULL) &&
            matches;
@@ -78,18 +78,18 @@ hash_stored(const char *image_path, uint32_t stored)
 }
 
 bool
-yolo_clue_begins_alike(YoloClue *clue, const char *image_path, YoloCandidate *file)
+yolo_signature_begins_alike(YoloSignature *signature, const char *image_path, YoloCandidate *file)
 {
     uint8_t block[YOLO_BLOCK_SIZE];
 
-    if (!clue->first_hash)
-        clue->first_hash = hash_stored(image_path, clue->first_stored);
-    if (!file->hash || file->block != clue->blocks[0]) {
-        if (yolo_quiet_read(file->fd, block, clue->blocks[0], 1, NULL) < 0)
+    if (!signature->first_hash)
+        signature->first_hash = hash_stored(image_path, signature->first_stored);
+    if (!file->hash || file->block != signature->blocks[0]) {
+        if (yolo_stable_read(file->fd, block, signature->blocks[0], 1, NULL) < 0)
             return false;
-        *file = (YoloCandidate){file->fd, clue->blocks[0], hash_block(block)};
+        *file = (YoloCandidate){file->fd, signature->blocks[0], hash_block(block)};
     }
-    return file->hash == clue->first_hash;
+    return file->hash == signature->first_hash;
 }
 
 typedef struct {
@@ -108,21 +108,21 @@ compare_frame(const YoloImageExtent *extent, uint32_t frame, const uint8_t *bloc
     for (uint64_t stored = MAX(first, extent->stored); stored < end; stored++) {
         tally->compared++;
         tally->equal +=
-            yolo_quiet_read(fd, block, extent->block + stored - extent->stored, 1, NULL) >= 0 &&
+            yolo_stable_read(fd, block, extent->block + stored - extent->stored, 1, NULL) >= 0 &&
             memcmp(block, blocks + (stored - first) * YOLO_BLOCK_SIZE, sizeof block) == 0;
     }
 }
 
 double
-yolo_clue_likeness(const YoloClue *clue, const char *image_path, int fd)
+yolo_signature_likeness(const YoloSignature *signature, const char *image_path, int fd)
 {
     g_autoptr(YoloImage) image = yolo_image_open(AT_FDCWD, image_path, NULL);
     const YoloImageIndex *index = image ? yolo_image_index(image) : NULL;
 
-    if (!index || clue->file >= index->file_count)
+    if (!index || signature->file >= index->file_count)
         return 0;
 
-    const YoloImageFile *file = &index->files[clue->file];
+    const YoloImageFile *file = &index->files[signature->file];
     g_autofree uint8_t *blocks = g_malloc(YOLO_FRAME_SIZE);
     uint32_t frames = MIN(index->frame_count, LIKENESS_FRAMES);
     Tally tally = {0};

@@ -17,15 +17,16 @@ typedef struct {
     uint32_t block_count;
     uint32_t first_stored; /* where the image has blocks[0] */
     uint64_t first_hash;   /* of that block; 0 until it has been needed */
-} YoloClue;
+} YoloSignature;
 
 /* The caller frees its `path`. */
-YoloClue yolo_clue_of(const YoloImageIndex *index, uint32_t file);
+YoloSignature yolo_signature_of(const YoloImageIndex *index, uint32_t file);
 
 /* Whether the file has the size and the hint. Takes up to eight reads. */
-bool yolo_clue_fits(const YoloClue *clue, int fd);
+bool yolo_signature_fits(const YoloSignature *signature, int fd);
 
-/* A file that many clues are held against, and the hash of the block that was read last, or 0. */
+/* A file that many signatures are held against, and the hash of the block that was read last, or 0.
+ */
 typedef struct {
     int fd;
     uint64_t block;
@@ -36,7 +37,8 @@ typedef struct {
  * Whether the file has the first recorded block. Many disks have one size, and all their images
  * begin with the same offset, so this rules most out with a single read.
  */
-bool yolo_clue_begins_alike(YoloClue *clue, const char *image_path, YoloCandidate *file);
+bool yolo_signature_begins_alike(YoloSignature *signature, const char *image_path,
+                                 YoloCandidate *file);
 
 /* The share, from 0 to 1, of a few hundred of its blocks that the file has. */
-double yolo_clue_likeness(const YoloClue *clue, const char *image_path, int fd);
+double yolo_signature_likeness(const YoloSignature *signature, const char *image_path, int fd);

@@ -1,7 +1,7 @@
 /*
  * What a boot image is for, and where this source has it. A target is a layer, or a file outside
- * any. A place is a path at which it was seen to fit; one target can have several. The recorded
- * path is compared even if it is no place: a file's always, and a layer's for want of another.
+ * any. A location is a path at which it was seen to fit; one target can have several. The recorded
+ * path is compared even if it is no location: a file's always, and a layer's for want of another.
  *
  * NAME.places in the store keeps them. They say only what to compare, so a wrong one costs hits.
  * The cache's `work` guards all of this.
@@ -12,15 +12,16 @@
 #include "match/signature.h"
 
 typedef struct {
-    char *path;        /* NULL if it is vacant; its number is that of a row of members */
+    char *path;        /* NULL if it is vacant; its number is that of a copy of the image's files */
     uint64_t identity; /* of what was there */
-} YoloPlace;
+} YoloLocation;
 
 typedef struct {
     char *recorded;
     bool is_layer;
-    GArray *clues; /* of the file, or of the layer's most read files; none if it gave no data */
-    GArray *places;
+    GArray
+        *signatures; /* of the file, or of the layer's most read files; none if it gave no data */
+    GArray *locations;
 } YoloTarget;
 
 typedef struct {
@@ -30,7 +31,7 @@ typedef struct {
     uint32_t layer_count;
     bool has_more_files;
     const YoloTarget *lead; /* the uppermost layer that gave data, or NULL */
-    bool changed;           /* a place has come or gone; for the caller to clear */
+    bool changed;           /* a location has come or gone; for the caller to clear */
     bool gained;            /* one has come; likewise */
 } YoloTargets;
 
@@ -41,22 +42,22 @@ void yolo_targets_free(YoloTargets *targets);
 void yolo_targets_recall(YoloTargets *targets, const char *store, const char *name);
 void yolo_targets_remember(const YoloTargets *targets, const char *store, const char *name);
 
-/* Whether a target that has clues has no place. */
-bool yolo_targets_lack_a_place(const YoloTargets *targets);
+/* Whether a target that has signatures has no location. */
+bool yolo_targets_lack_a_location(const YoloTargets *targets);
 
-/* Where row number `row` of the target's members looks, or NULL. */
-const char *yolo_target_path(const YoloTargets *targets, const YoloTarget *target, uint32_t row);
+/* Where copy number `copy` of the target's image files looks, or NULL. */
+const char *yolo_target_path(const YoloTargets *targets, const YoloTarget *target, uint32_t copy);
 
-bool yolo_target_is_placed(const YoloTarget *target);
+bool yolo_target_is_located(const YoloTarget *target);
 bool yolo_target_is_at(const YoloTarget *target, const char *path);
 
 /* The rest read the source. */
 
 bool yolo_target_fits(const YoloTarget *target, int source_fd, const char *path);
 
-/* Drops the places that are gone, and tries the recorded one. */
+/* Drops the locations that are gone, and tries the recorded one. */
 void yolo_target_review(YoloTargets *targets, YoloTarget *target, int source_fd);
 
-/* Does nothing if it has YOLO_MAX_PLACES already. */
-void yolo_target_add_place(YoloTargets *targets, YoloTarget *target, int source_fd,
-                           const char *path);
+/* Does nothing if it has YOLO_MAX_LOCATIONS already. */
+void yolo_target_add_location(YoloTargets *targets, YoloTarget *target, int source_fd,
+                              const char *path);

@@ -3,9 +3,9 @@
  * file's bytes. It never becomes false, it only stops applying, so a stale copy does no harm.
  *
  * NAME.bindings in the store is an image's records end to end, one per file, exactly as they lie
- * in memory, and then those of each further row of members. Each is rewritten in place and stands
- * alone: one that is torn, or that is from another image, fails its check and costs a comparison.
- * It is in the host's byte order.
+ * in memory, and then those of each further copy of the image's files. Each is rewritten in place
+ * and stands alone: one that is torn, or that is from another image, fails its check and costs a
+ * comparison. It is in the host's byte order.
  */
 #pragma once
 

@@ -8,7 +8,7 @@
 #include "base/fingerprint.h"
 #include "image/reader.h"
 
-/* `file` is the fingerprint of the .yolo, at which it must have been quiet. */
+/* `file` is the fingerprint of the .yolo, at which it must have been stable. */
 void yolo_digest_remember(const char *store, const char *name, uint64_t epoch,
                           const YoloFingerprint *file, const YoloDigest *digest);
 bool yolo_digest_recall(const char *store, const char *name, uint64_t epoch,

@@ -17,7 +17,7 @@ enum {
 };
 
 int
-yolo_quiet_open(int source_fd, const char *path, YoloFingerprint *fingerprint, GError **error)
+yolo_stable_open(int source_fd, const char *path, YoloFingerprint *fingerprint, GError **error)
 {
     /* O_PATH first: merely opening a device or a FIFO can block, or have effects. */
     g_auto(YoloFd) found = yolo_open_beneath(source_fd, path);
@@ -42,7 +42,7 @@ yolo_quiet_open(int source_fd, const char *path, YoloFingerprint *fingerprint, G
 }
 
 ssize_t
-yolo_quiet_read(int fd, uint8_t *data, uint64_t first, size_t blocks, GError **error)
+yolo_stable_read(int fd, uint8_t *data, uint64_t first, size_t blocks, GError **error)
 {
     size_t size = blocks * YOLO_BLOCK_SIZE;
     ssize_t count = yolo_pread_all(fd, data, size, first * YOLO_BLOCK_SIZE);
@@ -90,7 +90,7 @@ await_clock(const YoloFingerprint *fingerprint, bool shared)
 }
 
 bool
-yolo_quiet_hold(int fd)
+yolo_stable_hold(int fd)
 {
     return fcntl(fd, F_SETLEASE, F_RDLCK) == 0;
 }
@@ -99,30 +99,30 @@ yolo_quiet_hold(int fd)
 static bool
 has_no_writer(int fd)
 {
-    return yolo_quiet_hold(fd) && (fcntl(fd, F_SETLEASE, F_UNLCK), true);
+    return yolo_stable_hold(fd) && (fcntl(fd, F_SETLEASE, F_UNLCK), true);
 }
 
 bool
-yolo_quiet_lacks_writer(int fd)
+yolo_stable_lacks_writer(int fd)
 {
     return has_no_writer(fd) || yolo_filesystem_shared(fd);
 }
 
 bool
-yolo_quiet_now(int fd, const YoloFingerprint *fingerprint)
+yolo_stable_now(int fd, const YoloFingerprint *fingerprint)
 {
     return !is_fresh(fingerprint, false) && !yolo_filesystem_hides_writes(fd) && has_no_writer(fd);
 }
 
 bool
-yolo_quiet_fail_busy(GError **error, const char *why)
+yolo_stable_fail_busy(GError **error, const char *why)
 {
     g_set_error_literal(error, G_IO_ERROR, G_IO_ERROR_BUSY, why);
     return false;
 }
 
 bool
-yolo_quiet_await(int fd, const YoloFingerprint *fingerprint, GError **error)
+yolo_stable_await(int fd, const YoloFingerprint *fingerprint, GError **error)
 {
     /* A lease says nothing of other hosts. Their writes show in the ctime once they are sent. */
     bool shared = yolo_filesystem_shared(fd) != NULL;
@@ -131,7 +131,7 @@ yolo_quiet_await(int fd, const YoloFingerprint *fingerprint, GError **error)
     if (has_no_writer(fd) || shared)
         return true;
     if (errno == EAGAIN)
-        return yolo_quiet_fail_busy(error, "it is open for writing");
+        return yolo_stable_fail_busy(error, "it is open for writing");
     if (errno == EACCES)
         return yolo_fail(error, "only its owner can tell whether it is being written; "
                                 "run yolofs as that user or as root");
@@ -139,7 +139,7 @@ yolo_quiet_await(int fd, const YoloFingerprint *fingerprint, GError **error)
 }
 
 bool
-yolo_quiet_sync(YoloSyncer *syncer, int fd, const YoloFingerprint *fingerprint, GError **error)
+yolo_stable_sync(YoloSyncer *syncer, int fd, const YoloFingerprint *fingerprint, GError **error)
 {
     uint64_t now = (uint64_t)file_clock();
 
@@ -156,18 +156,18 @@ yolo_quiet_sync(YoloSyncer *syncer, int fd, const YoloFingerprint *fingerprint, 
 }
 
 bool
-yolo_quiet_confirm(int fd, const YoloFingerprint *fingerprint, GError **error)
+yolo_stable_confirm(int fd, const YoloFingerprint *fingerprint, GError **error)
 {
     YoloFingerprint now;
 
     if (!yolo_fingerprint_take(fd, &now))
         return yolo_fail_errno(error, "cannot examine it");
     return yolo_fingerprint_equal(&now, fingerprint) ||
-           yolo_quiet_fail_busy(error, "it changed while it was being read");
+           yolo_stable_fail_busy(error, "it changed while it was being read");
 }
 
 bool
-yolo_quiet_held_through(int fd, const YoloFingerprint *fingerprint)
+yolo_stable_held_through(int fd, const YoloFingerprint *fingerprint)
 {
     await_clock(fingerprint, false);
     return fcntl(fd, F_GETLEASE) == F_RDLCK;

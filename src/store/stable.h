@@ -1,6 +1,6 @@
 /*
- * A file is quiet when its next change is sure to change its fingerprint: nobody has it open for
- * writing, and the clock has moved on from its ctime. Only what is learnt of a quiet file stays
+ * A file is stable when its next change is sure to change its fingerprint: nobody has it open for
+ * writing, and the clock has moved on from its ctime. Only what is learnt of a stable file stays
  * true for as long as its fingerprint holds.
  *
  * The process must ignore SIGIO, which the kernel sends when a writer meets a lease.
@@ -12,19 +12,19 @@
 #include <glib.h>
 
 /* Opens a regular file beneath `source_fd` for reading, through no symbolic link. */
-int yolo_quiet_open(int source_fd, const char *path, YoloFingerprint *fingerprint, GError **error);
+int yolo_stable_open(int source_fd, const char *path, YoloFingerprint *fingerprint, GError **error);
 
 /* Reads blocks, padded with zeros past the file's end. Returns the bytes that it had, or -1. */
-ssize_t yolo_quiet_read(int fd, uint8_t *data, uint64_t first, size_t blocks, GError **error);
+ssize_t yolo_stable_read(int fd, uint8_t *data, uint64_t first, size_t blocks, GError **error);
 
-/* Whether the file, open for reading, is quiet at this moment. */
-bool yolo_quiet_now(int fd, const YoloFingerprint *fingerprint);
+/* Whether the file, open for reading, is stable at this moment. */
+bool yolo_stable_now(int fd, const YoloFingerprint *fingerprint);
 
 /* Whether nobody on this host has it open for writing, as far as can be told. */
-bool yolo_quiet_lacks_writer(int fd);
+bool yolo_stable_lacks_writer(int fd);
 
 /* Waits out the clock. Fails with G_IO_ERROR_BUSY if the file has a writer. */
-bool yolo_quiet_await(int fd, const YoloFingerprint *fingerprint, GError **error);
+bool yolo_stable_await(int fd, const YoloFingerprint *fingerprint, GError **error);
 
 /* Lets a long series of files share one flush of their filesystem. Starts as zeros. */
 typedef struct {
@@ -34,17 +34,17 @@ typedef struct {
 } YoloSyncer;
 
 /* Makes sure that a power cut cannot leave other data under the same fingerprint. */
-bool yolo_quiet_sync(YoloSyncer *syncer, int fd, const YoloFingerprint *fingerprint,
-                     GError **error);
+bool yolo_stable_sync(YoloSyncer *syncer, int fd, const YoloFingerprint *fingerprint,
+                      GError **error);
 
 /* Fails with G_IO_ERROR_BUSY if the file no longer has this fingerprint. */
-bool yolo_quiet_confirm(int fd, const YoloFingerprint *fingerprint, GError **error);
+bool yolo_stable_confirm(int fd, const YoloFingerprint *fingerprint, GError **error);
 
 /* Sets G_IO_ERROR_BUSY, and returns false. */
-bool yolo_quiet_fail_busy(GError **error, const char *why);
+bool yolo_stable_fail_busy(GError **error, const char *why);
 
 /* Keeps writers waiting until `fd` is closed. Fails if there is one already. */
-bool yolo_quiet_hold(int fd);
+bool yolo_stable_hold(int fd);
 
-/* Waits until a held file is quiet at its new fingerprint. False if a writer has come. */
-bool yolo_quiet_held_through(int fd, const YoloFingerprint *fingerprint);
+/* Waits until a held file is stable at its new fingerprint. False if a writer has come. */
+bool yolo_stable_held_through(int fd, const YoloFingerprint *fingerprint);

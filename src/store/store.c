@@ -129,7 +129,7 @@ yolo_store_remove(const char *store, const char *name, GError **error)
 
     yolo_store_remove_state(store, name, YOLO_STATE_BINDINGS);
     yolo_store_remove_state(store, name, YOLO_STATE_DIGEST);
-    yolo_store_remove_state(store, name, YOLO_STATE_PLACES);
+    yolo_store_remove_state(store, name, YOLO_STATE_LOCATIONS);
     return unlink(path) == 0 || yolo_fail_errno(error, "cannot remove %s", path);
 }
 
@@ -149,7 +149,7 @@ prefetch_ends(int fd)
 void
 yolo_store_prefetch(const char *store, const char *const *names)
 {
-    static const char *const endings[] = {YOLO_STATE_DIGEST, YOLO_STATE_PLACES,
+    static const char *const endings[] = {YOLO_STATE_DIGEST, YOLO_STATE_LOCATIONS,
                                           YOLO_STATE_BINDINGS};
 
     for (const char *const *name = names; *name; name++) {

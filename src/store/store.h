@@ -30,7 +30,7 @@ GStrv yolo_store_list(const char *store, GError **error);
 #define YOLO_STATE_DIGEST ".digest"
 #define YOLO_STATE_EPOCH ".epoch"
 #define YOLO_STATE_LAYER ".layer"
-#define YOLO_STATE_PLACES ".places"
+#define YOLO_STATE_LOCATIONS ".places"
 
 /* Opens such a file, provided that no other user can have written it. Sets errno. */
 int yolo_store_open_state(const char *store, const char *name, const char *ending,

@@ -242,7 +242,7 @@ parse_line(const Parser *parser, const char *text, size_t size, GError **error)
     GString *const fields[FIELD_COUNT] = {offset_text, length_text, path};
 
     if (is_spreadsheet_error(line))
-        return yolo_fail(error, "the offset is a spreadsheet's error value; mend that cell");
+        return yolo_fail(error, "the offset is a spreadsheet's error value; fix that cell");
 
     /* Traces that were joined with cat have a byte order mark and a header in the middle. */
     if (!split_line(g_str_has_prefix(line, BOM) ? line + strlen(BOM) : line, fields, error))

@@ -85,7 +85,8 @@ serve(GPtrArray *table, const char *path, bool xino, bool always, YoloDaemon *da
         paths = yolo_daemon_start(daemon, overlay, error);
     else
         yolo_fail(error,
-                  "no yolofs mount of root's has %s in its source; mount one on the engine's store",
+                  "no yolofs mount of root's has %s in its source; mount one on the engine's data "
+                  "directory",
                   overlay->layers[g_strv_length(overlay->layers) - 1]);
     if (paths)
         return !replaceable || yolo_swap(overlay, paths, daemon->timeout_ms, error);

@@ -24,7 +24,7 @@ yolo_inode_number(YoloFs *fs, const YoloNode *node, uint64_t inode)
      * 2,048 apart. Node.js keeps inode numbers as doubles, and would take neighbours for hard
      * links.
      */
-    bool spaced = node->layer && !(node->alias & YOLO_ALIAS_SMALL_NUMBERS);
+    bool spaced = node->layer && !(node->view_id & YOLO_VIEW_SMALL_NUMBERS);
 
     return tag_with_device(fs, node->device, spaced ? inode << 11 : inode);
 }
@@ -40,7 +40,7 @@ yolo_attributes(YoloFs *fs, const struct statx *status)
 {
     YoloFingerprint seen = yolo_fingerprint_of(status);
 
-    yolo_served_check(fs->served, &seen);
+    yolo_bound_check(fs->bound_files, &seen);
     return yolo_known_attributes(fs, status);
 }
 

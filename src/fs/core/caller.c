@@ -94,7 +94,8 @@ yolo_caller_owner(fuse_req_t req)
 bool
 yolo_caller_is_one_of(const char *const *programs)
 {
-    g_autofree char *name = yolo_proc_read((pid_t)yolo_slot_current()->header.pid, "comm", NULL);
+    g_autofree char *name =
+        yolo_proc_read((pid_t)yolo_fuse_request_current()->header.pid, "comm", NULL);
 
     return name && g_strv_contains(programs, g_strchomp(name));
 }

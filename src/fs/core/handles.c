@@ -13,12 +13,12 @@ yolo_handle_take_over(YoloFs *fs, YoloHandle *handle)
     YoloNodeRef ref = {0};
 
     /* If the open was never answered, its replay makes another handle. */
-    if (yolo_slots_is_pending(fs->slots, handle->request) ||
+    if (yolo_fuse_requests_is_pending(fs->requests, handle->request) ||
         yolo_node_hold(fs->nodes, handle->node_id, &ref) < 0)
         return false;
     handle->node = ref.node;
     handle->pages = (YoloHandlePages){0};
-    handle->watch = NULL;
+    handle->detector = NULL;
     handle->visitors = 0;
     yolo_descriptors_charge(fs->descriptors, handle->reserved);
     for (int kind = 0; kind < YOLO_FD_KINDS; kind++)
@@ -46,7 +46,7 @@ yolo_reservation_end(YoloReservation *reservation)
 YoloHandle *
 yolo_handle_new(YoloFs *fs, YoloNodeRef *ref, int flags, YoloReservation *reservation)
 {
-    const struct fuse_in_header *opener = &yolo_slot_current()->header;
+    const struct fuse_in_header *opener = &yolo_fuse_request_current()->header;
     YoloHandle *handle = reservation->count > 0 ? yolo_table_alloc(fs->handles) : NULL;
 
     if (!handle)
@@ -113,7 +113,7 @@ yolo_node_open_writer(YoloFs *fs, YoloNode *node, int flags)
         return -errno;
 
     node->written_at = g_get_monotonic_time();
-    yolo_served_withdraw(fs->served, &file);
+    yolo_bound_invalidate(fs->bound_files, &file);
     return fd;
 }
 

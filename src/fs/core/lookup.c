@@ -32,7 +32,7 @@ source_handle_of(int fd)
 static YoloNodePlace
 inside(const YoloNode *directory)
 {
-    return (YoloNodePlace){.layer = directory->layer, .alias = directory->alias};
+    return (YoloNodePlace){.layer = directory->layer, .view_id = directory->view_id};
 }
 
 /* A node that is not in the table, with the identity of this file. */
@@ -46,7 +46,7 @@ identify(const struct statx *status, YoloNodePlace where)
         .device = file.device,
         .inode = file.inode,
         .layer = where.layer,
-        .alias = where.alias,
+        .view_id = where.view_id,
         .is_top = where.is_top,
         .birth = file.birth,
         .changed = file.changed,
@@ -231,7 +231,7 @@ reopen_one(YoloNodes *nodes, uint64_t id, YoloNodeRef *opened)
         above = yolo_table_get(nodes->table, node->parent);
         if (above && (above->fd >= 0 || node->is_top)) {
             parent = yolo_node_use(nodes, above);
-            where = (YoloNodePlace){node->layer, node->alias, node->is_top};
+            where = (YoloNodePlace){node->layer, node->view_id, node->is_top};
             id = yolo_node_id(nodes, node);
             g_strlcpy(name, node->name, sizeof name);
             break;

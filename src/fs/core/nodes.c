@@ -23,7 +23,7 @@ hash_node(const void *key)
 {
     const YoloNode *node = key;
 
-    return g_int64_hash(&node->inode) + node->alias * 0x9e3779b1u;
+    return g_int64_hash(&node->inode) + node->view_id * 0x9e3779b1u;
 }
 
 static gboolean
@@ -33,7 +33,7 @@ equal_nodes(const void *left, const void *right)
     const YoloNode *b = right;
 
     return a->inode == b->inode && a->device == b->device && a->mount == b->mount &&
-           a->layer == b->layer && a->alias == b->alias;
+           a->layer == b->layer && a->view_id == b->view_id;
 }
 
 void
@@ -225,9 +225,9 @@ take_over_pages(YoloNodePages *pages)
     pages->refusals_lost |= pages->refused;
     pages->valid = pages->valid && !pages->busy && !pages->dropping && !pages->refusals_lost;
     pages->refused = pages->revalidating = false;
-    pages->version = pages->dropping = pages->pushed = 0;
+    pages->version = pages->dropping = pages->prefilled = 0;
     pages->handles = pages->writers = 0;
-    pages->healing = pages->busy = pages->pushing = false;
+    pages->refilling = pages->busy = pages->prefilling = false;
 }
 
 static void

@@ -56,7 +56,7 @@ int yolo_nodes_enter(const YoloNodeRef *parent, const char *name, int fd, uint64
 
 typedef struct {
     uint64_t layer;
-    uint32_t alias;
+    uint32_t view_id;
     bool is_top;
 } YoloNodePlace;
 

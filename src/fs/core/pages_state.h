@@ -17,16 +17,16 @@ typedef struct {
     YoloFingerprint fingerprint; /* the version of the file that it holds */
     uint64_t version;            /* the same, as a map's version, if there was a map */
     uint64_t dropping;           /* the handle whose open may still be emptying it */
-    uint64_t pushed;             /* the serial of the last map that was pushed */
-    int64_t pushed_at;
+    uint64_t prefilled;          /* the serial of the last map that was prefilled */
+    int64_t prefilled_at;
     int64_t period_start;
-    uint32_t pushes; /* of that map, in this period */
+    uint32_t prefills; /* of that map, in this period */
     uint32_t handles;
     uint32_t writers;
     atomic_bool valid;
-    atomic_bool healing; /* a push has been asked for, and has not ended */
-    atomic_bool busy;    /* being pushed to or emptied */
-    bool pushing;
+    atomic_bool refilling; /* a prefill has been asked for, and has not ended */
+    atomic_bool busy;      /* being prefilled or emptied */
+    bool prefilling;
 
     /* These need no lock. */
     _Atomic uint64_t instance; /* of its filesystem, if that is mounted inside the source */

@@ -17,7 +17,7 @@ enum {
 
 struct YoloPostponed {
     YoloFs *fs;
-    void (*resume)(YoloFs *fs, YoloSlot *slot);
+    void (*resume)(YoloFs *fs, YoloFuseRequest *request);
     atomic_uint count; /* of all three queues */
 
     pthread_mutex_t lock;
@@ -32,7 +32,7 @@ struct YoloPostponed {
 };
 
 YoloPostponed *
-yolo_postponed_new(YoloFs *fs, void (*resume)(YoloFs *fs, YoloSlot *slot))
+yolo_postponed_new(YoloFs *fs, void (*resume)(YoloFs *fs, YoloFuseRequest *request))
 {
     YoloPostponed *postponed = g_new0(YoloPostponed, 1);
 
@@ -44,14 +44,14 @@ yolo_postponed_new(YoloFs *fs, void (*resume)(YoloFs *fs, YoloSlot *slot))
 }
 
 void
-yolo_postponed_add(YoloPostponed *postponed, YoloSlot *slot)
+yolo_postponed_add(YoloPostponed *postponed, YoloFuseRequest *request)
 {
     YOLO_LOCK_SCOPE(&postponed->lock);
 
-    slot->holder = 0;
+    request->holder = 0;
     postponed->count++;
     postponed->woken = true;
-    g_queue_push_tail(&postponed->incoming, slot);
+    g_queue_push_tail(&postponed->incoming, request);
     pthread_cond_signal(&postponed->changed);
 }
 
@@ -77,38 +77,38 @@ await_work(YoloPostponed *postponed, int64_t microseconds)
     if (!postponed->woken)
         pthread_cond_timedwait(&postponed->changed, &postponed->lock, &deadline);
     postponed->woken = false;
-    for (YoloSlot *slot; (slot = g_queue_pop_head(&postponed->incoming));)
-        g_queue_push_tail(slot->header.opcode == FUSE_INTERRUPT ? &postponed->interrupts
-                                                                : &postponed->waiting,
-                          slot);
+    for (YoloFuseRequest *request; (request = g_queue_pop_head(&postponed->incoming));)
+        g_queue_push_tail(request->header.opcode == FUSE_INTERRUPT ? &postponed->interrupts
+                                                                   : &postponed->waiting,
+                          request);
 }
 
-static YoloSlot *
+static YoloFuseRequest *
 take(YoloPostponed *postponed, GQueue *queue, GList *link)
 {
-    YoloSlot *slot = link->data;
+    YoloFuseRequest *request = link->data;
 
     g_queue_delete_link(queue, link);
     postponed->count--;
-    return slot;
+    return request;
 }
 
 static void
 fail(YoloPostponed *postponed, GList *link, int error)
 {
-    YoloSlot *slot = take(postponed, &postponed->waiting, link);
+    YoloFuseRequest *request = take(postponed, &postponed->waiting, link);
 
-    yolo_slot_fail(postponed->fs->slots, slot, error);
-    yolo_slot_free(postponed->fs->slots, slot);
+    yolo_fuse_request_fail(postponed->fs->requests, request, error);
+    yolo_fuse_request_free(postponed->fs->requests, request);
 }
 
 /* A lock is taken here, so that the oldest request gets it. The operation takes it once more. */
 static bool
-may_go_on(YoloFs *fs, const YoloSlot *slot)
+may_go_on(YoloFs *fs, const YoloFuseRequest *request)
 {
-    return !yolo_order_has_earlier(fs->order, &slot->header) &&
-           (slot->header.opcode != FUSE_SETLKW ||
-            yolo_locks_set(fs, yolo_slot_arguments(slot)) != -EAGAIN);
+    return !yolo_order_has_earlier(fs->order, &request->header) &&
+           (request->header.opcode != FUSE_SETLKW ||
+            yolo_locks_set(fs, yolo_fuse_request_arguments(request)) != -EAGAIN);
 }
 
 static void
@@ -124,9 +124,10 @@ resume_ready(YoloPostponed *postponed)
 static int
 compare_lock_to_unique(const void *item, const void *unique)
 {
-    const YoloSlot *slot = item;
+    const YoloFuseRequest *request = item;
 
-    return slot->header.opcode != FUSE_SETLKW || slot->header.unique != *(const uint64_t *)unique;
+    return request->header.opcode != FUSE_SETLKW ||
+           request->header.unique != *(const uint64_t *)unique;
 }
 
 static void
@@ -135,47 +136,48 @@ deliver_interrupts(YoloPostponed *postponed)
     YoloFs *fs = postponed->fs;
 
     for (GList *link = postponed->interrupts.head, *next; link; link = next) {
-        const struct fuse_interrupt_in *interrupt = yolo_slot_arguments(link->data);
+        const struct fuse_interrupt_in *interrupt = yolo_fuse_request_arguments(link->data);
         GList *target =
             g_queue_find_custom(&postponed->waiting, &interrupt->unique, compare_lock_to_unique);
 
         /* Behind a release it has not been tried here, and a dead worker may have got the lock. */
         next = link->next;
-        if (target && !yolo_order_has_earlier(fs->order, &((YoloSlot *)target->data)->header))
+        if (target &&
+            !yolo_order_has_earlier(fs->order, &((YoloFuseRequest *)target->data)->header))
             fail(postponed, target, EINTR);
-        if (!yolo_slots_is_pending(fs->slots, interrupt->unique))
-            yolo_slot_free(fs->slots, take(postponed, &postponed->interrupts, link));
+        if (!yolo_fuse_requests_is_pending(fs->requests, interrupt->unique))
+            yolo_fuse_request_free(fs->requests, take(postponed, &postponed->interrupts, link));
     }
 }
 
 static int
 compare_lock_to_owner(const void *item, const void *owner)
 {
-    const YoloSlot *slot = item;
-    const struct fuse_lk_in *request = yolo_slot_arguments(slot);
+    const YoloFuseRequest *request = item;
+    const struct fuse_lk_in *lock = yolo_fuse_request_arguments(request);
 
-    return slot->header.opcode != FUSE_SETLKW || request->owner != *(const uint64_t *)owner;
+    return request->header.opcode != FUSE_SETLKW || lock->owner != *(const uint64_t *)owner;
 }
 
 /* The source looks for deadlocks among POSIX locks alone. A request does not tell its kind. */
 static bool
-is_for_open_file(const YoloSlot *slot)
+is_for_open_file(const YoloFuseRequest *request)
 {
     uint64_t arguments[6];
 
-    return yolo_proc_call_arguments((pid_t)slot->header.pid, arguments) &&
+    return yolo_proc_call_arguments((pid_t)request->header.pid, arguments) &&
            (uint32_t)arguments[1] == F_OFD_SETLKW;
 }
 
 static bool
-is_deadlocked(YoloPostponed *postponed, const YoloSlot *first)
+is_deadlocked(YoloPostponed *postponed, const YoloFuseRequest *first)
 {
-    const YoloSlot *chain[LONGEST_CYCLE] = {first};
-    const struct fuse_lk_in *request = yolo_slot_arguments(first);
+    const YoloFuseRequest *chain[LONGEST_CYCLE] = {first};
+    const struct fuse_lk_in *request = yolo_fuse_request_arguments(first);
 
     for (int length = 1; length < LONGEST_CYCLE; length++) {
         uint64_t blocker =
-            yolo_locks_find_blocker(postponed->fs, yolo_slot_arguments(chain[length - 1]));
+            yolo_locks_find_blocker(postponed->fs, yolo_fuse_request_arguments(chain[length - 1]));
         GList *link = g_queue_find_custom(&postponed->waiting, &blocker, compare_lock_to_owner);
 
         if (!blocker || !link)
@@ -199,10 +201,10 @@ break_deadlocks(YoloPostponed *postponed)
     if (postponed->waiting.length < 2 || start < postponed->next_check)
         return;
     for (GList *link = postponed->waiting.tail, *next; link; link = next) {
-        const YoloSlot *slot = link->data;
+        const YoloFuseRequest *request = link->data;
 
         next = link->prev;
-        if (slot->header.opcode == FUSE_SETLKW && is_deadlocked(postponed, slot))
+        if (request->header.opcode == FUSE_SETLKW && is_deadlocked(postponed, request))
             fail(postponed, link, EDEADLK);
     }
     postponed->next_check =

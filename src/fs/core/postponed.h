@@ -15,11 +15,11 @@
 #include "fs/core/private.h"
 
 /* `resume` is given each request that need wait no longer, to handle it again from the start. */
-YoloPostponed *yolo_postponed_new(YoloFs *fs, void (*resume)(YoloFs *fs, YoloSlot *slot));
+YoloPostponed *yolo_postponed_new(YoloFs *fs, void (*resume)(YoloFs *fs, YoloFuseRequest *request));
 bool yolo_postponed_start(YoloPostponed *postponed);
 
 /* Takes a parked slot. */
-void yolo_postponed_add(YoloPostponed *postponed, YoloSlot *slot);
+void yolo_postponed_add(YoloPostponed *postponed, YoloFuseRequest *request);
 
 /* To be called after anything that a request may be waiting for. */
 void yolo_postponed_wake(YoloPostponed *postponed);

@@ -16,8 +16,8 @@ typedef struct YoloPages YoloPages;
 typedef struct YoloPassthrough YoloPassthrough;
 typedef struct YoloPostponed YoloPostponed;
 typedef struct YoloRecorders YoloRecorders;
-typedef struct YoloSlots YoloSlots;
-typedef struct YoloWatches YoloWatches;
+typedef struct YoloFuseRequests YoloFuseRequests;
+typedef struct YoloBootDetectors YoloBootDetectors;
 typedef struct YoloDispatch YoloDispatch;
 
 struct YoloFs {
@@ -28,7 +28,7 @@ struct YoloFs {
     bool privileged;         /* root, which acts for each caller */
     uint64_t source_device;
     YoloDescriptors *descriptors;
-    YoloServed *served;
+    YoloBoundFiles *bound_files;
     YoloLayers *layers;
     unsigned layer_losses; /* as last seen */
     YoloNodes *nodes;
@@ -43,8 +43,8 @@ struct YoloFs {
     YoloPassthrough *passthrough;
     struct YoloReadahead *readahead;
     YoloRecorders *recorders;
-    YoloWatches *watches;
-    YoloSlots *slots;
+    YoloBootDetectors *boot_detectors;
+    YoloFuseRequests *requests;
     YoloPostponed *postponed;
     YoloDispatch *dispatch;
 };
@@ -67,7 +67,7 @@ yolo_fs_of(fuse_req_t req)
 
 /* Whether the node is one of a container's layers, and not of the source's own tree. */
 static inline bool
-yolo_node_is_gated(const YoloFs *fs, const YoloNode *node)
+yolo_node_is_in_layer_dir(const YoloFs *fs, const YoloNode *node)
 {
     return node->layer && !(fs->state->immutable && node->layer == YOLO_WHOLE_SOURCE);
 }
@@ -76,7 +76,7 @@ yolo_node_is_gated(const YoloFs *fs, const YoloNode *node)
 static inline uint32_t
 yolo_node_recording(const YoloNode *node)
 {
-    return node->alias & ~YOLO_ALIAS_SMALL_NUMBERS;
+    return node->view_id & ~YOLO_VIEW_SMALL_NUMBERS;
 }
 
 /* The node as bound_files.h names files. */
@@ -92,5 +92,5 @@ yolo_fs_map(YoloFs *fs, const YoloNode *node)
 {
     YoloFingerprint file = yolo_node_file(node);
 
-    return fs->state->bypass ? NULL : yolo_served_map(fs->served, &file);
+    return fs->state->bypass ? NULL : yolo_bound_map(fs->bound_files, &file);
 }

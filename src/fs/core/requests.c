@@ -12,61 +12,62 @@ enum {
 
     /* A large slot starts where a write's data will begin on a page, as O_DIRECT needs. */
     LARGE_DATA_OFFSET = 4096,
-    LARGE_OFFSET = LARGE_DATA_OFFSET - sizeof(YoloSlot) - sizeof(struct fuse_write_in),
+    LARGE_OFFSET = LARGE_DATA_OFFSET - sizeof(YoloFuseRequest) - sizeof(struct fuse_write_in),
     LARGE_SIZE = LARGE_DATA_OFFSET + YOLO_MAX_TRANSFER,
     LARGE_COUNT = 4096,
 };
 
-struct YoloSlots {
+struct YoloFuseRequests {
     int device_fd;
     YoloTable *small;
     YoloTable *large;
 };
 
-static _Thread_local YoloSlot *current;
+static _Thread_local YoloFuseRequest *current;
 
 bool
-yolo_slots_create(YoloFsState *state, GError **error)
+yolo_fuse_requests_create(YoloFsState *state, GError **error)
 {
-    return yolo_table_create(&state->small_slots, "yolofs-requests", SMALL_SIZE, SMALL_COUNT,
+    return yolo_table_create(&state->small_requests, "yolofs-requests", SMALL_SIZE, SMALL_COUNT,
                              error) &&
-           yolo_table_create(&state->large_slots, "yolofs-requests", LARGE_SIZE, LARGE_COUNT,
+           yolo_table_create(&state->large_requests, "yolofs-requests", LARGE_SIZE, LARGE_COUNT,
                              error);
 }
 
-YoloSlots *
-yolo_slots_attach(YoloFsState *state, YoloDescriptors *kept, GError **error)
+YoloFuseRequests *
+yolo_fuse_requests_attach(YoloFsState *state, YoloDescriptors *kept, GError **error)
 {
-    g_autofree YoloSlots *slots = g_new0(YoloSlots, 1);
+    g_autofree YoloFuseRequests *requests = g_new0(YoloFuseRequests, 1);
 
-    slots->device_fd = state->device_fd;
-    slots->small = yolo_table_attach(&state->small_slots, kept, error);
-    slots->large = slots->small ? yolo_table_attach(&state->large_slots, kept, error) : NULL;
-    return slots->large ? g_steal_pointer(&slots) : NULL;
+    requests->device_fd = state->device_fd;
+    requests->small = yolo_table_attach(&state->small_requests, kept, error);
+    requests->large =
+        requests->small ? yolo_table_attach(&state->large_requests, kept, error) : NULL;
+    return requests->large ? g_steal_pointer(&requests) : NULL;
 }
 
 static bool
-answer(YoloSlots *slots, uint64_t unique, int error)
+answer(YoloFuseRequests *requests, uint64_t unique, int error)
 {
     struct fuse_out_header reply = {.len = sizeof reply, .error = -error, .unique = unique};
 
-    return write(slots->device_fd, &reply, sizeof reply) == sizeof reply;
+    return write(requests->device_fd, &reply, sizeof reply) == sizeof reply;
 }
 
 bool
-yolo_slots_is_pending(YoloSlots *slots, uint64_t unique)
+yolo_fuse_requests_is_pending(YoloFuseRequests *requests, uint64_t unique)
 {
     /*
      * An odd number names the interrupt of the request before it. The kernel accepts, and ignores,
      * an answer of 0 to an interrupt exactly when that request awaits its own.
      */
-    return answer(slots, unique | 1, 0);
+    return answer(requests, unique | 1, 0);
 }
 
 void
-yolo_slot_fail(YoloSlots *slots, const YoloSlot *slot, int error)
+yolo_fuse_request_fail(YoloFuseRequests *requests, const YoloFuseRequest *request, int error)
 {
-    answer(slots, slot->header.unique, error);
+    answer(requests, request->header.unique, error);
 }
 
 /*
@@ -74,30 +75,32 @@ yolo_slot_fail(YoloSlots *slots, const YoloSlot *slot, int error)
  * data. A forget has no answer, and is dropped if it was begun, so that counts only err high.
  */
 static bool
-needs_replay(YoloSlots *slots, const YoloSlot *slot)
+needs_replay(YoloFuseRequests *requests, const YoloFuseRequest *request)
 {
-    uint32_t opcode = slot->header.opcode;
+    uint32_t opcode = request->header.opcode;
 
-    if (slot->header.len == 0)
+    if (request->header.len == 0)
         return false;
     if (opcode == FUSE_FORGET || opcode == FUSE_BATCH_FORGET)
-        return !slot->holder;
-    return yolo_slots_is_pending(slots, slot->header.unique);
+        return !request->holder;
+    return yolo_fuse_requests_is_pending(requests, request->header.unique);
 }
 
 static void
-recover_table(YoloSlots *slots, YoloTable *table, size_t offset, GHashTable *seen, GPtrArray *left)
+recover_table(YoloFuseRequests *requests, YoloTable *table, size_t offset, GHashTable *seen,
+              GPtrArray *left)
 {
     uint32_t cursor = 0;
 
     for (char *record; (record = yolo_table_next(table, &cursor));) {
-        YoloSlot *slot = (YoloSlot *)(record + offset);
+        YoloFuseRequest *request = (YoloFuseRequest *)(record + offset);
 
         /* A request that was being parked is in two slots. */
-        if (needs_replay(slots, slot) && !g_hash_table_contains(seen, &slot->header.unique)) {
-            g_hash_table_add(seen, &slot->header.unique);
-            slot->replayed = slot->holder != 0;
-            g_ptr_array_add(left, slot);
+        if (needs_replay(requests, request) &&
+            !g_hash_table_contains(seen, &request->header.unique)) {
+            g_hash_table_add(seen, &request->header.unique);
+            request->replayed = request->holder != 0;
+            g_ptr_array_add(left, request);
         } else {
             yolo_table_release(table, record);
         }
@@ -107,75 +110,76 @@ recover_table(YoloSlots *slots, YoloTable *table, size_t offset, GHashTable *see
 static int
 compare_age(const void *left, const void *right)
 {
-    uint64_t a = (*(YoloSlot *const *)left)->header.unique;
-    uint64_t b = (*(YoloSlot *const *)right)->header.unique;
+    uint64_t a = (*(YoloFuseRequest *const *)left)->header.unique;
+    uint64_t b = (*(YoloFuseRequest *const *)right)->header.unique;
 
     return (a > b) - (a < b);
 }
 
 GPtrArray *
-yolo_slots_recover(YoloSlots *slots)
+yolo_fuse_requests_recover(YoloFuseRequests *requests)
 {
     g_autoptr(GHashTable) seen = g_hash_table_new(g_int64_hash, g_int64_equal);
     GPtrArray *left = g_ptr_array_new();
 
-    recover_table(slots, slots->small, 0, seen, left);
-    recover_table(slots, slots->large, LARGE_OFFSET, seen, left);
+    recover_table(requests, requests->small, 0, seen, left);
+    recover_table(requests, requests->large, LARGE_OFFSET, seen, left);
     g_ptr_array_sort(left, compare_age);
     return left;
 }
 
-/* A slot holding a copy of `request`, or nothing if that is NULL. */
-static YoloSlot *
-slot_new(YoloSlots *slots, bool large, const struct fuse_in_header *request)
+/* A slot holding a copy of `header` and its arguments, or nothing if that is NULL. */
+static YoloFuseRequest *
+request_new(YoloFuseRequests *requests, bool large, const struct fuse_in_header *header)
 {
-    YoloTable *table = large ? slots->large : slots->small;
+    YoloTable *table = large ? requests->large : requests->small;
     char *record = yolo_table_alloc(table);
 
     if (!record)
         return NULL;
 
-    YoloSlot *slot = (YoloSlot *)(record + (large ? LARGE_OFFSET : 0));
-    *slot = (YoloSlot){.large = large};
-    if (request)
-        memcpy((char *)slot + offsetof(YoloSlot, header), request, request->len);
+    YoloFuseRequest *request = (YoloFuseRequest *)(record + (large ? LARGE_OFFSET : 0));
+    *request = (YoloFuseRequest){.large = large};
+    if (header)
+        memcpy((char *)request + offsetof(YoloFuseRequest, header), header, header->len);
     yolo_table_commit(table, record);
-    return slot;
+    return request;
 }
 
-YoloSlot *
-yolo_slot_for_receiving(YoloSlots *slots, bool *locked)
+YoloFuseRequest *
+yolo_fuse_request_for_receiving(YoloFuseRequests *requests, bool *locked)
 {
-    YoloSlot *slot = slot_new(slots, true, NULL);
+    YoloFuseRequest *request = request_new(requests, true, NULL);
 
-    if (slot)
-        *locked = yolo_memory_lock((char *)slot - LARGE_OFFSET, LARGE_SIZE);
-    return slot;
+    if (request)
+        *locked = yolo_memory_lock((char *)request - LARGE_OFFSET, LARGE_SIZE);
+    return request;
 }
 
 int
-yolo_slot_receive(YoloSlots *slots, YoloSlot *slot)
+yolo_fuse_request_receive(YoloFuseRequests *requests, YoloFuseRequest *request)
 {
-    size_t offset = offsetof(YoloSlot, header);
+    size_t offset = offsetof(YoloFuseRequest, header);
 
-    if (read(slots->device_fd, (char *)slot + offset, LARGE_SIZE - LARGE_OFFSET - offset) >= 0)
+    if (read(requests->device_fd, (char *)request + offset, LARGE_SIZE - LARGE_OFFSET - offset) >=
+        0)
         return 0;
-    yolo_slot_empty(slot);
+    yolo_fuse_request_empty(request);
     return -errno;
 }
 
-YoloSlot *
-yolo_slot_park(YoloSlots *slots, YoloSlot *slot)
+YoloFuseRequest *
+yolo_fuse_request_park(YoloFuseRequests *requests, YoloFuseRequest *request)
 {
-    bool large = offsetof(YoloSlot, header) + slot->header.len > SMALL_SIZE;
-    YoloSlot *parked = slot_new(slots, large, &slot->header);
+    bool large = offsetof(YoloFuseRequest, header) + request->header.len > SMALL_SIZE;
+    YoloFuseRequest *parked = request_new(requests, large, &request->header);
 
     if (parked)
-        yolo_slot_empty(slot);
+        yolo_fuse_request_empty(request);
     return parked;
 }
 
-/* The request that libfuse is shown in place of one that not every libfuse knows. */
+/* The request that libfuse is shown instead of one that not every libfuse knows. */
 static uint32_t
 older_opcode(uint32_t opcode)
 {
@@ -192,55 +196,55 @@ older_opcode(uint32_t opcode)
 }
 
 void
-yolo_slot_process(YoloSlot *slot, struct fuse_session *session)
+yolo_fuse_request_process(YoloFuseRequest *request, struct fuse_session *session)
 {
-    uint32_t opcode = older_opcode(slot->header.opcode);
+    uint32_t opcode = older_opcode(request->header.opcode);
     g_autofree struct fuse_in_header *copy =
-        opcode != slot->header.opcode ? g_memdup2(&slot->header, slot->header.len) : NULL;
-    struct fuse_buf buffer = {.size = slot->header.len, .mem = copy ? copy : &slot->header};
+        opcode != request->header.opcode ? g_memdup2(&request->header, request->header.len) : NULL;
+    struct fuse_buf buffer = {.size = request->header.len, .mem = copy ? copy : &request->header};
 
     if (copy)
         copy->opcode = opcode;
-    slot->holder = yolo_thread_self();
-    slot->postponed = false;
-    current = slot;
+    request->holder = yolo_thread_self();
+    request->postponed = false;
+    current = request;
     fuse_session_process_buf(session, &buffer);
     current = NULL;
 }
 
 void
-yolo_slot_postpone(fuse_req_t req)
+yolo_fuse_request_postpone(fuse_req_t req)
 {
     current->postponed = true;
     fuse_reply_none(req);
 }
 
 void
-yolo_slot_empty(YoloSlot *slot)
+yolo_fuse_request_empty(YoloFuseRequest *request)
 {
-    slot->header.len = 0;
-    slot->holder = 0;
-    slot->memo = 0;
+    request->header.len = 0;
+    request->holder = 0;
+    request->memo = 0;
 }
 
 void
-yolo_slot_free(YoloSlots *slots, YoloSlot *slot)
+yolo_fuse_request_free(YoloFuseRequests *requests, YoloFuseRequest *request)
 {
-    if (slot->large)
-        yolo_table_release(slots->large, (char *)slot - LARGE_OFFSET);
+    if (request->large)
+        yolo_table_release(requests->large, (char *)request - LARGE_OFFSET);
     else
-        yolo_table_release(slots->small, slot);
+        yolo_table_release(requests->small, request);
 }
 
 void
-yolo_slots_tidy(YoloSlots *slots)
+yolo_fuse_requests_tidy(YoloFuseRequests *requests)
 {
-    yolo_table_trim(slots->small);
-    yolo_table_trim(slots->large);
+    yolo_table_trim(requests->small);
+    yolo_table_trim(requests->large);
 }
 
-YoloSlot *
-yolo_slot_current(void)
+YoloFuseRequest *
+yolo_fuse_request_current(void)
 {
     return current;
 }

@@ -1,29 +1,30 @@
 /*
- * Requests live in shared memory from the read of /dev/fuse until the reply, because the kernel
- * never sends again one that a dead worker held. The read itself fills the slot's length in, so
- * there is no moment at which a request is in neither place.
+ * Each request lives in a record in shared memory, called its slot, from the read of /dev/fuse
+ * until the reply, because the kernel never sends again one that a dead worker held. The read
+ * itself fills the slot's length in, so there is no moment at which a request is in neither place.
  */
 #pragma once
 
 #include "fs/core/private.h"
 
-bool yolo_slots_create(YoloFsState *state, GError **error);
-YoloSlots *yolo_slots_attach(YoloFsState *state, YoloDescriptors *kept, GError **error);
+bool yolo_fuse_requests_create(YoloFsState *state, GError **error);
+YoloFuseRequests *yolo_fuse_requests_attach(YoloFsState *state, YoloDescriptors *kept,
+                                            GError **error);
 
 /* Whether the kernel has handed this request out and still awaits its answer. */
-bool yolo_slots_is_pending(YoloSlots *slots, uint64_t unique);
+bool yolo_fuse_requests_is_pending(YoloFuseRequests *requests, uint64_t unique);
 
 /* The requests that a predecessor left unanswered, oldest first. Other slots are freed. */
-GPtrArray *yolo_slots_recover(YoloSlots *slots);
+GPtrArray *yolo_fuse_requests_recover(YoloFuseRequests *requests);
 
 /* An empty slot that any request fits in. It is faulted in, and `*locked` if that is allowed. */
-YoloSlot *yolo_slot_for_receiving(YoloSlots *slots, bool *locked);
+YoloFuseRequest *yolo_fuse_request_for_receiving(YoloFuseRequests *requests, bool *locked);
 
 /* Reads the next request into such a slot. Returns 0 or -errno. */
-int yolo_slot_receive(YoloSlots *slots, YoloSlot *slot);
+int yolo_fuse_request_receive(YoloFuseRequests *requests, YoloFuseRequest *request);
 
 /* Moves a request that has not begun to a slot of its own. NULL if there is none. */
-YoloSlot *yolo_slot_park(YoloSlots *slots, YoloSlot *slot);
+YoloFuseRequest *yolo_fuse_request_park(YoloFuseRequests *requests, YoloFuseRequest *request);
 
 #define YOLO_FUSE_STATX 52
 
@@ -31,30 +32,30 @@ YoloSlot *yolo_slot_park(YoloSlots *slots, YoloSlot *slot);
  * Has libfuse handle the request in this thread. SYNCFS, TMPFILE and STATX come to the operations
  * statfs, create and getattr, whose arguments they begin with. Those tell by the slot's opcode.
  */
-void yolo_slot_process(YoloSlot *slot, struct fuse_session *session);
+void yolo_fuse_request_process(YoloFuseRequest *request, struct fuse_session *session);
 
-/* Answers the request with an error or 0, in place of handling it. */
-void yolo_slot_fail(YoloSlots *slots, const YoloSlot *slot, int error);
+/* Answers the request with an error or 0, instead of handling it. */
+void yolo_fuse_request_fail(YoloFuseRequests *requests, const YoloFuseRequest *request, int error);
 
-/* In place of a reply, leaves the request that this thread is handling to postponed.h. */
-void yolo_slot_postpone(fuse_req_t req);
+/* Instead of a reply, leaves the request that this thread is handling to postponed.h. */
+void yolo_fuse_request_postpone(fuse_req_t req);
 
 static inline const void *
-yolo_slot_arguments(const YoloSlot *slot)
+yolo_fuse_request_arguments(const YoloFuseRequest *request)
 {
-    return slot + 1;
+    return request + 1;
 }
 
-void yolo_slot_empty(YoloSlot *slot);
-void yolo_slot_free(YoloSlots *slots, YoloSlot *slot);
-void yolo_slots_tidy(YoloSlots *slots);
+void yolo_fuse_request_empty(YoloFuseRequest *request);
+void yolo_fuse_request_free(YoloFuseRequests *requests, YoloFuseRequest *request);
+void yolo_fuse_requests_tidy(YoloFuseRequests *requests);
 
 /* The request that this thread is handling, or NULL. */
-YoloSlot *yolo_slot_current(void);
+YoloFuseRequest *yolo_fuse_request_current(void);
 
 /* Whether a dead worker had begun that request, so that it may have taken effect already. */
 static inline bool
 yolo_is_replay(void)
 {
-    return yolo_slot_current()->replayed;
+    return yolo_fuse_request_current()->replayed;
 }

@@ -24,7 +24,7 @@ typedef struct {
     uint32_t learn_start_blocks; /* the same for a container image */
     uint32_t passthrough;        /* to be asked of the kernel */
     uint64_t nonce;              /* random; tells this mount's layers from those of any other */
-    _Atomic uint32_t last_alias;
+    _Atomic uint32_t last_view_id;
     _Atomic uint32_t bypass;
     uint32_t read_ahead_kb; /* to be restored when captures end, or 0 */
     int32_t last_backing;   /* the id that the kernel last gave a backing file */
@@ -34,8 +34,8 @@ typedef struct {
     YoloTableState nodes;
     YoloTableState handles;
     YoloTableState lock_owners;
-    YoloTableState small_slots;
-    YoloTableState large_slots;
+    YoloTableState small_requests;
+    YoloTableState large_requests;
 
     /* The kernel sends INIT once, and each worker's libfuse has to see it. */
     union {
@@ -44,11 +44,11 @@ typedef struct {
     } init;
 } YoloFsState;
 
-/* In place of a layer's id: the directory that holds the layers. */
-#define YOLO_GATE UINT64_MAX
+/* Instead of a layer's id: the directory that holds the layers. */
+#define YOLO_LAYER_DIR UINT64_MAX
 
-/* Added to the alias of a layer whose overlay has no xino: see yolo_inode_number(). */
-#define YOLO_ALIAS_SMALL_NUMBERS (1u << 31)
+/* Added to the view id of a layer whose overlay has no xino: see yolo_inode_number(). */
+#define YOLO_VIEW_SMALL_NUMBERS (1u << 31)
 
 /* A file_handle of the source, by which root finds a file that has moved. `size` is 0 for none. */
 typedef struct {
@@ -63,8 +63,8 @@ typedef struct {
     uint64_t device;
     uint64_t inode;
     uint64_t layer; /* 0 outside any */
-    uint32_t alias;
-    bool is_top; /* the root of a layer in the gate */
+    uint32_t view_id;
+    bool is_top; /* the root of a layer in the layer directory */
     uint64_t birth;
     _Atomic uint64_t changed; /* the oldest ctime that the kernel may have cached, in a layer */
     uint32_t type;
@@ -75,7 +75,7 @@ typedef struct {
     bool superseded; /* its inode number has passed to another file */
     bool unlinked;   /* through the mount, so it may have no name to be reopened by */
     YoloSourceHandle source_handle;
-    _Atomic YoloThreadId pusher;
+    _Atomic YoloThreadId prefiller;
     YoloNodePages pages;
 
     /* Each worker builds the rest for itself. */
@@ -113,10 +113,10 @@ typedef struct {
 } YoloListPlace;
 
 enum {
-    YOLO_PLACES = 32
+    YOLO_LOCATIONS = 32
 };
 
-typedef struct YoloWatch YoloWatch;
+typedef struct YoloBootDetector YoloBootDetector;
 
 /* An open file or directory. Its id is its FUSE file handle. */
 typedef struct {
@@ -134,11 +134,11 @@ typedef struct {
     atomic_bool noatime[YOLO_FD_WRITE]; /* for each reader: the mount's options gave it O_NOATIME */
     atomic_bool has_hit; /* a read was answered without the source, and so left its atime */
     bool numbered;       /* its offsets are entries' numbers, for a 32-bit program */
-    YoloListPlace places[YOLO_PLACES]; /* the last ones listed, as a ring */
+    YoloListPlace places[YOLO_LOCATIONS]; /* the last ones listed, as a ring */
 
     /* Each worker builds the rest for itself. */
     YoloNode *node;
-    YoloWatch *_Atomic watch;
+    YoloBootDetector *_Atomic detector;
     uint32_t visitors; /* that keep it from closing; guarded by `closing` */
     YoloHandlePages pages;
 
@@ -165,4 +165,4 @@ typedef struct {
     bool large;
     bool postponed;               /* by the operation that has just handled it */
     struct fuse_in_header header; /* `len` is 0 in an empty slot; the arguments follow */
-} YoloSlot;
+} YoloFuseRequest;

@@ -11,14 +11,14 @@ enum {
     LINGER_SECONDS = 5
 };
 
-struct YoloLane {
+struct YoloWorkqueue {
     const char *name;
     unsigned max_threads;
-    YoloLaneWork work;
+    YoloWork work;
     void *context;
 
     pthread_mutex_t lock;
-    pthread_cond_t pushed;
+    pthread_cond_t prefilled;
     GQueue items;
     unsigned threads;
     unsigned waiting;
@@ -26,54 +26,54 @@ struct YoloLane {
 
 /* NULL tells the thread to end. */
 static void *
-take(YoloLane *lane)
+take(YoloWorkqueue *workqueue)
 {
-    YOLO_LOCK_SCOPE(&lane->lock);
+    YOLO_LOCK_SCOPE(&workqueue->lock);
     struct timespec deadline = yolo_deadline((int64_t)LINGER_SECONDS * G_USEC_PER_SEC);
 
-    lane->waiting++;
-    while (lane->items.length == 0 &&
-           pthread_cond_timedwait(&lane->pushed, &lane->lock, &deadline) != ETIMEDOUT)
+    workqueue->waiting++;
+    while (workqueue->items.length == 0 &&
+           pthread_cond_timedwait(&workqueue->prefilled, &workqueue->lock, &deadline) != ETIMEDOUT)
         continue;
-    while (lane->items.length == 0 && lane->threads == 1)
-        pthread_cond_wait(&lane->pushed, &lane->lock);
-    lane->waiting--;
-    if (lane->items.length == 0)
-        lane->threads--;
-    return g_queue_pop_head(&lane->items);
+    while (workqueue->items.length == 0 && workqueue->threads == 1)
+        pthread_cond_wait(&workqueue->prefilled, &workqueue->lock);
+    workqueue->waiting--;
+    if (workqueue->items.length == 0)
+        workqueue->threads--;
+    return g_queue_pop_head(&workqueue->items);
 }
 
 static void *
 run(void *data)
 {
-    YoloLane *lane = data;
+    YoloWorkqueue *workqueue = data;
 
-    for (void *item; (item = take(lane));)
-        lane->work(item, lane->context);
+    for (void *item; (item = take(workqueue));)
+        workqueue->work(item, workqueue->context);
     return NULL;
 }
 
-YoloLane *
-yolo_lane_new(const char *name, unsigned max_threads, YoloLaneWork work, void *context)
+YoloWorkqueue *
+yolo_workqueue_new(const char *name, unsigned max_threads, YoloWork work, void *context)
 {
-    YoloLane *lane = g_new(YoloLane, 1);
+    YoloWorkqueue *workqueue = g_new(YoloWorkqueue, 1);
 
-    *lane = (YoloLane){
+    *workqueue = (YoloWorkqueue){
         .name = name, .max_threads = max_threads, .work = work, .context = context, .threads = 1};
-    pthread_mutex_init(&lane->lock, NULL);
-    pthread_cond_init(&lane->pushed, NULL);
-    if (!yolo_thread_start(name, run, lane))
+    pthread_mutex_init(&workqueue->lock, NULL);
+    pthread_cond_init(&workqueue->prefilled, NULL);
+    if (!yolo_thread_start(name, run, workqueue))
         g_error("a worker cannot run without its %s thread", name);
-    return lane;
+    return workqueue;
 }
 
 void
-yolo_lane_push(YoloLane *lane, void *item)
+yolo_workqueue_add(YoloWorkqueue *workqueue, void *item)
 {
-    YOLO_LOCK_SCOPE(&lane->lock);
+    YOLO_LOCK_SCOPE(&workqueue->lock);
 
-    g_queue_push_tail(&lane->items, item);
-    if (lane->items.length > lane->waiting && lane->threads < lane->max_threads)
-        lane->threads += yolo_thread_start(lane->name, run, lane);
-    pthread_cond_signal(&lane->pushed);
+    g_queue_push_tail(&workqueue->items, item);
+    if (workqueue->items.length > workqueue->waiting && workqueue->threads < workqueue->max_threads)
+        workqueue->threads += yolo_thread_start(workqueue->name, run, workqueue);
+    pthread_cond_signal(&workqueue->prefilled);
 }

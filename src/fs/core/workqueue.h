@@ -4,8 +4,9 @@
  */
 #pragma once
 
-typedef struct YoloLane YoloLane;
-typedef void (*YoloLaneWork)(void *item, void *context);
+typedef struct YoloWorkqueue YoloWorkqueue;
+typedef void (*YoloWork)(void *item, void *context);
 
-YoloLane *yolo_lane_new(const char *name, unsigned max_threads, YoloLaneWork work, void *context);
-void yolo_lane_push(YoloLane *lane, void *item);
+YoloWorkqueue *yolo_workqueue_new(const char *name, unsigned max_threads, YoloWork work,
+                                  void *context);
+void yolo_workqueue_add(YoloWorkqueue *workqueue, void *item);

@@ -12,16 +12,16 @@
 bool
 yolo_append_is_early(YoloFs *fs, int fd, off_t offset)
 {
-    const YoloSlot *slot = yolo_slot_current();
+    const YoloFuseRequest *request = yolo_fuse_request_current();
     struct stat status;
 
-    if (slot->memo)
+    if (request->memo)
         return false;
 
     /* A piece that is not its turn has an offset past the end, so others are spared the cost. */
     if (fstat(fd, &status) == 0 && status.st_size == offset)
-        return yolo_order_has_earlier(fs->order, &slot->header);
-    return yolo_order_has_overtaken(fs->order, &slot->header);
+        return yolo_order_has_earlier(fs->order, &request->header);
+    return yolo_order_has_overtaken(fs->order, &request->header);
 }
 
 /* How much of the data a killed worker appended. A kill can cut a write short. */
@@ -46,19 +46,19 @@ ssize_t
 yolo_append(YoloFs *fs, YoloHandle *handle, int fd, const char *data, size_t size, int flags,
             off_t *start)
 {
-    YoloSlot *slot = yolo_slot_current();
+    YoloFuseRequest *request = yolo_fuse_request_current();
     size_t done = 0;
     struct stat status;
 
     /* The memo is 1 more than the size before the first try. */
-    if (!slot->memo) {
+    if (!request->memo) {
         if (fstat(fd, &status) < 0 || lseek(fd, 0, SEEK_SET) < 0)
             return -errno;
-        slot->memo = (uint64_t)status.st_size + 1;
+        request->memo = (uint64_t)status.st_size + 1;
     }
-    *start = (off_t)(slot->memo - 1);
+    *start = (off_t)(request->memo - 1);
 
-    off_t end = slot->replayed ? lseek(fd, 0, SEEK_CUR) : 0;
+    off_t end = request->replayed ? lseek(fd, 0, SEEK_CUR) : 0;
     if (end > 0)
         done = count_done(fs, handle, *start, end, data, size);
     if (done == size)

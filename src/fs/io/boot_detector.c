@@ -8,7 +8,7 @@
 
 enum {
     MIN_FILE_SIZE = 1 << 20,
-    MAX_WATCHES = 4096,
+    MAX_BOOT_DETECTORS = 4096,
 
     /* A read that starts this near the end of a recent one continues it. */
     STREAMS = 4,
@@ -20,7 +20,7 @@ enum {
     MAX_PERCENT_READ = 90,
 };
 
-struct YoloWatch {
+struct YoloBootDetector {
     YoloBoot *boot; /* NULL once it has ended */
     const YoloNode *node;
     uint64_t size;
@@ -30,7 +30,7 @@ struct YoloWatch {
     unsigned jumps_back;
 };
 
-struct YoloWatches {
+struct YoloBootDetectors {
     pthread_mutex_t lock;
     GPtrArray *running;
     GPtrArray *boots;
@@ -46,40 +46,40 @@ boot_free(void *data)
     g_free(boot);
 }
 
-YoloWatches *
-yolo_watches_new(void)
+YoloBootDetectors *
+yolo_boot_detectors_new(void)
 {
-    YoloWatches *watches = g_new(YoloWatches, 1);
+    YoloBootDetectors *boot_detectors = g_new(YoloBootDetectors, 1);
 
-    pthread_mutex_init(&watches->lock, NULL);
-    watches->running = g_ptr_array_new();
-    watches->boots = g_ptr_array_new_with_free_func(boot_free);
-    return watches;
+    pthread_mutex_init(&boot_detectors->lock, NULL);
+    boot_detectors->running = g_ptr_array_new();
+    boot_detectors->boots = g_ptr_array_new_with_free_func(boot_free);
+    return boot_detectors;
 }
 
-/* Returns whether it is the only watch on its file, or false if there are too many. */
+/* Returns whether it is the only detector on its file, or false if there are too many. */
 static bool
-add(YoloWatches *watches, YoloWatch *watch)
+add(YoloBootDetectors *boot_detectors, YoloBootDetector *detector)
 {
-    YOLO_LOCK_SCOPE(&watches->lock);
+    YOLO_LOCK_SCOPE(&boot_detectors->lock);
     bool alone = true;
 
-    if (watches->running->len == MAX_WATCHES) {
-        boot_free(g_steal_pointer(&watch->boot));
+    if (boot_detectors->running->len == MAX_BOOT_DETECTORS) {
+        boot_free(g_steal_pointer(&detector->boot));
         return false;
     }
-    for (guint i = 0; i < watches->running->len; i++)
-        alone &= ((YoloWatch *)watches->running->pdata[i])->node != watch->node;
-    g_ptr_array_add(watches->running, watch);
+    for (guint i = 0; i < boot_detectors->running->len; i++)
+        alone &= ((YoloBootDetector *)boot_detectors->running->pdata[i])->node != detector->node;
+    g_ptr_array_add(boot_detectors->running, detector);
     return alone;
 }
 
 void
-yolo_watch_begin(YoloFs *fs, YoloHandle *handle, const struct statx *status)
+yolo_boot_detector_begin(YoloFs *fs, YoloHandle *handle, const struct statx *status)
 {
     if (fs->state->learn_time == 0 || fs->state->bypass || handle->node->layer ||
         status->stx_size < MIN_FILE_SIZE || yolo_recorders_cover(fs, handle->node) ||
-        !yolo_quiet_lacks_writer(yolo_handle_reader(fs, handle)))
+        !yolo_stable_lacks_writer(yolo_handle_reader(fs, handle)))
         return;
 
     g_autofree char *path = yolo_node_path(fs->nodes, handle->node);
@@ -92,112 +92,113 @@ yolo_watch_begin(YoloFs *fs, YoloHandle *handle, const struct statx *status)
     boot.path = g_steal_pointer(&path);
     boot.trace = g_steal_pointer(&trace);
 
-    YoloWatch *watch = g_new(YoloWatch, 1);
-    *watch = (YoloWatch){g_memdup2(&boot, sizeof boot), handle->node, .size = status->stx_size};
-    handle->watch = watch;
+    YoloBootDetector *detector = g_new(YoloBootDetector, 1);
+    *detector =
+        (YoloBootDetector){g_memdup2(&boot, sizeof boot), handle->node, .size = status->stx_size};
+    handle->detector = detector;
 
     /* What an earlier reader left in the kernel's cache would be missing from the trace. */
     g_autoptr(YoloMap) map = yolo_fs_map(fs, handle->node);
-    if (add(fs->watches, watch) && !boot.direct && !map)
+    if (add(fs->boot_detectors, detector) && !boot.direct && !map)
         yolo_pages_drop(fs, handle->node);
 }
 
 static void
-note_position(YoloWatch *watch, uint64_t offset, uint64_t length)
+note_position(YoloBootDetector *detector, uint64_t offset, uint64_t length)
 {
     unsigned stream = 0;
 
     while (stream < STREAMS &&
-           (offset + NEAR < watch->ends[stream] || offset > watch->ends[stream] + NEAR))
+           (offset + NEAR < detector->ends[stream] || offset > detector->ends[stream] + NEAR))
         stream++;
     if (stream == STREAMS) {
-        watch->jumps++;
-        watch->jumps_back += offset < watch->ends[0];
+        detector->jumps++;
+        detector->jumps_back += offset < detector->ends[0];
         stream--;
     }
     for (; stream > 0; stream--)
-        watch->ends[stream] = watch->ends[stream - 1];
-    watch->ends[0] = offset + length;
+        detector->ends[stream] = detector->ends[stream - 1];
+    detector->ends[0] = offset + length;
 }
 
 void
-yolo_watch_note_read(YoloFs *fs, YoloHandle *handle, uint64_t offset, uint64_t length,
-                     uint64_t missed)
+yolo_boot_detector_note_read(YoloFs *fs, YoloHandle *handle, uint64_t offset, uint64_t length,
+                             uint64_t missed)
 {
-    YoloWatch *watch = handle->watch;
+    YoloBootDetector *detector = handle->detector;
 
-    if (!watch || g_get_monotonic_time() - handle->opened_at > fs->state->learn_time)
+    if (!detector || g_get_monotonic_time() - handle->opened_at > fs->state->learn_time)
         return;
 
-    YOLO_LOCK_SCOPE(&fs->watches->lock);
-    if (!watch->boot)
+    YOLO_LOCK_SCOPE(&fs->boot_detectors->lock);
+    if (!detector->boot)
         return;
-    note_position(watch, offset, length);
-    watch->boot->miss_bytes += missed;
-    if (yolo_trace_block_count(watch->boot->trace) >= fs->state->learn_blocks) {
-        watch->bytes += length;
+    note_position(detector, offset, length);
+    detector->boot->miss_bytes += missed;
+    if (yolo_trace_block_count(detector->boot->trace) >= fs->state->learn_blocks) {
+        detector->bytes += length;
         return;
     }
-    yolo_trace_record_read(watch->boot->trace, 0, offset, length, NULL);
-    watch->bytes = (uint64_t)yolo_trace_block_count(watch->boot->trace) * YOLO_BLOCK_SIZE;
+    yolo_trace_record_read(detector->boot->trace, 0, offset, length, NULL);
+    detector->bytes = (uint64_t)yolo_trace_block_count(detector->boot->trace) * YOLO_BLOCK_SIZE;
 }
 
 static bool
-is_boot(const YoloWatch *watch)
+is_boot(const YoloBootDetector *detector)
 {
-    return watch->jumps >= MIN_JUMPS && watch->jumps_back >= MIN_JUMPS_BACK &&
-           watch->bytes < watch->size / 100 * MAX_PERCENT_READ &&
-           watch->node->written_at < watch->boot->opened_at;
+    return detector->jumps >= MIN_JUMPS && detector->jumps_back >= MIN_JUMPS_BACK &&
+           detector->bytes < detector->size / 100 * MAX_PERCENT_READ &&
+           detector->node->written_at < detector->boot->opened_at;
 }
 
 static void
-finish(YoloWatches *watches, YoloWatch *watch)
+finish(YoloBootDetectors *boot_detectors, YoloBootDetector *detector)
 {
-    if (is_boot(watch))
-        g_ptr_array_add(watches->boots, watch->boot);
+    if (is_boot(detector))
+        g_ptr_array_add(boot_detectors->boots, detector->boot);
     else
-        boot_free(watch->boot);
-    watch->boot = NULL;
-    g_ptr_array_remove_fast(watches->running, watch);
+        boot_free(detector->boot);
+    detector->boot = NULL;
+    g_ptr_array_remove_fast(boot_detectors->running, detector);
 }
 
 void
-yolo_watch_end(YoloFs *fs, YoloHandle *handle)
+yolo_boot_detector_end(YoloFs *fs, YoloHandle *handle)
 {
-    g_autofree YoloWatch *watch = atomic_exchange(&handle->watch, NULL);
+    g_autofree YoloBootDetector *detector = atomic_exchange(&handle->detector, NULL);
 
-    if (!watch)
+    if (!detector)
         return;
 
-    YOLO_LOCK_SCOPE(&fs->watches->lock);
-    if (watch->boot)
-        finish(fs->watches, watch);
+    YOLO_LOCK_SCOPE(&fs->boot_detectors->lock);
+    if (detector->boot)
+        finish(fs->boot_detectors, detector);
 }
 
 GPtrArray *
-yolo_watches_take_boots(YoloFs *fs)
+yolo_boot_detectors_take_boots(YoloFs *fs)
 {
-    YoloWatches *watches = fs->watches;
-    YOLO_LOCK_SCOPE(&watches->lock);
-    GPtrArray *boots = watches->boots;
+    YoloBootDetectors *boot_detectors = fs->boot_detectors;
+    YOLO_LOCK_SCOPE(&boot_detectors->lock);
+    GPtrArray *boots = boot_detectors->boots;
 
-    for (guint i = watches->running->len; i-- > 0;) {
-        YoloWatch *watch = watches->running->pdata[i];
+    for (guint i = boot_detectors->running->len; i-- > 0;) {
+        YoloBootDetector *detector = boot_detectors->running->pdata[i];
 
-        if (g_get_monotonic_time() - watch->boot->opened_at > fs->state->learn_time)
-            finish(watches, watch);
+        if (g_get_monotonic_time() - detector->boot->opened_at > fs->state->learn_time)
+            finish(boot_detectors, detector);
     }
-    watches->boots = g_ptr_array_new_with_free_func(boot_free);
+    boot_detectors->boots = g_ptr_array_new_with_free_func(boot_free);
     return boots;
 }
 
 unsigned
-yolo_watches_count(YoloFs *fs)
+yolo_boot_detectors_count(YoloFs *fs)
 {
-    YOLO_LOCK_SCOPE(&fs->watches->lock);
-    unsigned count = fs->watches->boots->len;
+    YOLO_LOCK_SCOPE(&fs->boot_detectors->lock);
+    unsigned count = fs->boot_detectors->boots->len;
 
-    for (guint i = 0; i < fs->watches->running->len; i++)
-        count += is_boot(fs->watches->running->pdata[i]);
+    for (guint i = 0; i < fs->boot_detectors->running->len; i++)
+        count += is_boot(fs->boot_detectors->running->pdata[i]);
     return count;
 }

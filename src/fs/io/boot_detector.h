@@ -15,19 +15,19 @@ typedef struct {
 } YoloBoot;
 
 /* The boots that have ended since the last call. The array frees them. */
-GPtrArray *yolo_watches_take_boots(YoloFs *fs);
+GPtrArray *yolo_boot_detectors_take_boots(YoloFs *fs);
 
 /* The opens that look like boots so far. */
-unsigned yolo_watches_count(YoloFs *fs);
+unsigned yolo_boot_detectors_count(YoloFs *fs);
 
-/* For the rest of the filesystem. One lock guards all watches. */
+/* For the rest of the filesystem. One lock guards all detectors. */
 
-typedef struct YoloWatches YoloWatches;
+typedef struct YoloBootDetectors YoloBootDetectors;
 
-YoloWatches *yolo_watches_new(void);
+YoloBootDetectors *yolo_boot_detectors_new(void);
 
 /* For an open that may be a boot. Must come before yolo_pages_open(). */
-void yolo_watch_begin(YoloFs *fs, YoloHandle *handle, const struct statx *status);
-void yolo_watch_note_read(YoloFs *fs, YoloHandle *handle, uint64_t offset, uint64_t length,
-                          uint64_t missed);
-void yolo_watch_end(YoloFs *fs, YoloHandle *handle);
+void yolo_boot_detector_begin(YoloFs *fs, YoloHandle *handle, const struct statx *status);
+void yolo_boot_detector_note_read(YoloFs *fs, YoloHandle *handle, uint64_t offset, uint64_t length,
+                                  uint64_t missed);
+void yolo_boot_detector_end(YoloFs *fs, YoloHandle *handle);

@@ -26,7 +26,7 @@ announce(YoloFs *fs, YoloHandle *handle)
     YoloFingerprint file = yolo_node_file(handle->node);
     file.size = handle->pages.size;
     if (path)
-        yolo_served_notice(fs->served, &file, path, true);
+        yolo_bound_open_event(fs->bound_files, &file, path, true);
 }
 
 void

@@ -10,20 +10,20 @@
 #include <unistd.h>
 
 char *
-yolo_fs_gate(YoloFs *fs)
+yolo_fs_layer_dir(YoloFs *fs)
 {
     return g_strdup_printf(".yolofs-%016" PRIx64, fs->state->nonce);
 }
 
 /* Short, since all of a container's lower directories have to fit in one page. */
 char *
-yolo_fs_layer_name(uint64_t layer, uint32_t alias)
+yolo_fs_layer_name(uint64_t layer, uint32_t view_id)
 {
-    return g_strdup_printf("%" PRIx64 ".%" PRIx32, layer, alias);
+    return g_strdup_printf("%" PRIx64 ".%" PRIx32, layer, view_id);
 }
 
 static YoloEntry *
-gate_entry(YoloFs *fs)
+layer_dir_entry(YoloFs *fs)
 {
     return yolo_entry_new_empty(&(struct statx){
         .stx_mode = S_IFDIR | S_IRUSR | S_IXUSR,
@@ -47,8 +47,8 @@ yolo_layer_entry(YoloFs *fs, uint64_t id)
 
     if (!node || !node->layer)
         return NULL;
-    if (node->layer == YOLO_GATE)
-        return gate_entry(fs);
+    if (node->layer == YOLO_LAYER_DIR)
+        return layer_dir_entry(fs);
 
     g_autofree char *path = yolo_node_path(fs->nodes, node);
     YoloEntry *entry = entry_at(fs, node, path);
@@ -87,35 +87,35 @@ reply_found(fuse_req_t req, uint64_t parent_id, const char *name, const YoloNode
 }
 
 static void
-answer_in_gate(fuse_req_t req, uint64_t gate_id, const char *name)
+answer_in_layer_dir(fuse_req_t req, uint64_t layer_dir_id, const char *name)
 {
     YoloFs *fs = yolo_fs_of(req);
     char *rest;
     YoloNodePlace place = {.layer = g_ascii_strtoull(name, &rest, 16), .is_top = true};
 
-    place.alias = *rest ? (uint32_t)g_ascii_strtoull(rest + 1, NULL, 16) : 0;
+    place.view_id = *rest ? (uint32_t)g_ascii_strtoull(rest + 1, NULL, 16) : 0;
 
-    g_autofree char *proper = yolo_fs_layer_name(place.layer, place.alias);
+    g_autofree char *proper = yolo_fs_layer_name(place.layer, place.view_id);
     g_autofree char *path = yolo_layers_path(fs->layers, place.layer);
     struct statx status;
     if (!g_str_equal(name, proper) || !path ||
         yolo_layers_stat_root(fs->layers, place.layer, &status) < 0)
         fuse_reply_err(req, ENOENT);
     else
-        reply_found(req, gate_id, name, &place, &status);
+        reply_found(req, layer_dir_id, name, &place, &status);
 }
 
 static bool
-answer_gate(fuse_req_t req, const char *name)
+answer_layer_dir(fuse_req_t req, const char *name)
 {
     YoloFs *fs = yolo_fs_of(req);
-    g_autofree char *gate = g_str_has_prefix(name, ".yolofs-") ? yolo_fs_gate(fs) : NULL;
+    g_autofree char *layer_dir = g_str_has_prefix(name, ".yolofs-") ? yolo_fs_layer_dir(fs) : NULL;
 
-    if (g_strcmp0(name, gate) != 0)
+    if (g_strcmp0(name, layer_dir) != 0)
         return false;
 
-    g_autoptr(YoloEntry) entry = gate_entry(fs);
-    reply_found(req, FUSE_ROOT_ID, name, &(YoloNodePlace){.layer = YOLO_GATE}, &entry->status);
+    g_autoptr(YoloEntry) entry = layer_dir_entry(fs);
+    reply_found(req, FUSE_ROOT_ID, name, &(YoloNodePlace){.layer = YOLO_LAYER_DIR}, &entry->status);
     return true;
 }
 
@@ -135,7 +135,7 @@ answer_in_layer(fuse_req_t req, uint64_t parent_id, const YoloNode *parent, cons
     if (!yolo_layer_count(fs, parent_id, entry || missing))
         return false;
     if (entry)
-        reply_found(req, parent_id, name, &(YoloNodePlace){parent->layer, parent->alias, false},
+        reply_found(req, parent_id, name, &(YoloNodePlace){parent->layer, parent->view_id, false},
                     &entry->status);
     else
         yolo_layer_reply_missing(req, parent_id);
@@ -147,13 +147,13 @@ yolo_layer_answer_lookup(fuse_req_t req, uint64_t parent_id, const char *name)
 {
     const YoloNode *parent = yolo_node_peek(yolo_fs_of(req)->nodes, parent_id);
 
-    if (parent_id == FUSE_ROOT_ID && answer_gate(req, name))
+    if (parent_id == FUSE_ROOT_ID && answer_layer_dir(req, name))
         return true;
     if (!parent || !parent->layer)
         return false;
-    if (parent->layer != YOLO_GATE)
+    if (parent->layer != YOLO_LAYER_DIR)
         return answer_in_layer(req, parent_id, parent, name);
-    answer_in_gate(req, parent_id, name);
+    answer_in_layer_dir(req, parent_id, name);
     return true;
 }
 

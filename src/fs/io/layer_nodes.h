@@ -1,9 +1,10 @@
 /*
- * Layers, as the kernel sees them. A container reaches its layers through the gate: a directory in
- * the mount's root that has a random name, is in no listing, and admits only the mount's owner. So
- * a layer's nodes are apart from those of its plain path, and only they are cached for long.
+ * Layers, as the kernel sees them. A container reaches its layers through the layer directory: a
+ * directory in the mount's root that has a random name, is in no listing, and admits only the
+ * mount's owner. So a layer's nodes are apart from those of its plain path, and only they are
+ * cached for long.
  *
- * An alias is a further set of nodes for the same layers. It starts with nothing cached, so that a
+ * A view is a further set of nodes for the same layers. It starts with nothing cached, so that a
  * capture sees every request of its containers and none of any other.
  */
 #pragma once

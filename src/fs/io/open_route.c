@@ -28,13 +28,13 @@ notice(YoloFs *fs, YoloHandle *handle, const YoloFingerprint *seen)
     const YoloNode *node = handle->node;
 
     /* A container wants its images as it starts: a library that it opens may be in every one. */
-    if (yolo_node_is_gated(fs, node))
+    if (yolo_node_is_in_layer_dir(fs, node))
         return true;
 
     g_autofree char *path = yolo_node_path(fs->nodes, node);
-    YoloCover cover = path
-                          ? yolo_served_notice(fs->served, seen, path, handle->pages.booted_at != 0)
-                          : YOLO_COVER_NONE;
+    YoloCover cover =
+        path ? yolo_bound_open_event(fs->bound_files, seen, path, handle->pages.booted_at != 0)
+             : YOLO_COVER_NONE;
 
     handle->pages.covered = cover == YOLO_COVER_NAMED;
 
@@ -50,7 +50,7 @@ is_observed(YoloFs *fs, const YoloHandle *handle, const struct statx *status)
     g_autoptr(YoloMap) map = yolo_fs_map(fs, handle->node);
 
     /* Whether a write clears setgid depends on groups that a backing file knows nothing of. */
-    return map || handle->watch || yolo_recorders_cover(fs, handle->node) ||
+    return map || handle->detector || yolo_recorders_cover(fs, handle->node) ||
            (status->stx_mode & S_ISGID && yolo_handle_is_writable(handle));
 }
 
@@ -65,7 +65,7 @@ examine_filesystem(YoloFs *fs, YoloNode *node, const YoloFingerprint *seen)
         return;
 
     uint64_t instance = yolo_filesystem_instance(node->fd);
-    yolo_served_check_mount(fs->served, seen, instance);
+    yolo_bound_check_mount(fs->bound_files, seen, instance);
     if (node->pages.instance != instance)
         yolo_pages_drop(fs, node);
     node->pages.instance = instance;
@@ -85,12 +85,13 @@ yolo_open_route(fuse_req_t req, YoloHandle *handle, const struct statx *status,
     handle->pages.may_boot = booting;
 
     /* Nothing probes a container's files, but an immutable source may hold disks. */
-    if (yolo_node_is_gated(fs, handle->node) || (handle->node->layer && seen.size < SMALLEST_DISK))
+    if (yolo_node_is_in_layer_dir(fs, handle->node) ||
+        (handle->node->layer && seen.size < SMALLEST_DISK))
         handle->pages.booted_at = handle->opened_at;
 
     bool expected = notice(fs, handle, &seen);
     if (booting)
-        yolo_watch_begin(fs, handle, status);
+        yolo_boot_detector_begin(fs, handle, status);
 
     int result = yolo_passthrough_open(req, handle, &seen,
                                        expected || is_observed(fs, handle, status), info);

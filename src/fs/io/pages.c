@@ -12,23 +12,23 @@
 #include <errno.h>
 
 /*
- * The kernel does not say what it has evicted, so a boot's asking for a hit has its file pushed.
- * But a file gets only so many pushes in a period, and then relies on the last.
+ * The kernel does not say what it has evicted, so a boot's asking for a hit has its file prefilled.
+ * But a file gets only so many prefills in a period, and then relies on the last.
  */
 enum {
-    PUSH_PERIOD_US = 10 * G_USEC_PER_SEC,
-    PUSHES_PER_PERIOD = 4,
-    PUSH_THREADS = 16,
+    PREFILL_PERIOD_US = 10 * G_USEC_PER_SEC,
+    PREFILLS_PER_PERIOD = 4,
+    PREFILL_THREADS = 16,
 
-    /* A push can be held up by a miss, which a hit must not wait for. */
-    PUSH_PATIENCE_US = 500000,
+    /* A prefill can be held up by a miss, which a hit must not wait for. */
+    PREFILL_PATIENCE_US = 500000,
 
-    /* How long a boot lasts, and so gets evicted blocks pushed again. */
+    /* How long a boot lasts, and so gets evicted blocks prefilled again. */
     BOOT_US = 120 * G_USEC_PER_SEC,
 };
 
 struct YoloPages {
-    YoloLane *healers;
+    YoloWorkqueue *refillers;
     pthread_mutex_t lock; /* guards every node's `pages` */
     pthread_cond_t not_busy;
 };
@@ -43,10 +43,10 @@ lock_when_idle(YoloPages *pages, YoloNode *node)
 
 /* Makes the node busy, and lets go of the lock. */
 static void
-begin_busy(YoloPages *pages, YoloNode *node, bool pushing)
+begin_busy(YoloPages *pages, YoloNode *node, bool prefilling)
 {
     node->pages.busy = true;
-    node->pages.pushing = pushing;
+    node->pages.prefilling = prefilling;
     pthread_mutex_unlock(&pages->lock);
 }
 
@@ -56,42 +56,42 @@ end_busy(YoloPages *pages, YoloNode *node)
     YOLO_LOCK_SCOPE(&pages->lock);
 
     node->pages.busy = false;
-    node->pages.pushing = false;
+    node->pages.prefilling = false;
     pthread_cond_broadcast(&pages->not_busy);
 }
 
-/* A dead worker's push goes on when the miss that held it up is answered. */
+/* A dead worker's prefill goes on when the miss that held it up is answered. */
 static void
-await_dead_pusher(YoloNode *node)
+await_dead_prefiller(YoloNode *node)
 {
-    YoloThreadId pusher = node->pusher;
+    YoloThreadId prefiller = node->prefiller;
 
-    if (pusher && pusher >> 32 != yolo_thread_self() >> 32) {
-        yolo_thread_await_end(pusher);
-        atomic_compare_exchange_strong(&node->pusher, &pusher, 0);
+    if (prefiller && prefiller >> 32 != yolo_thread_self() >> 32) {
+        yolo_thread_await_end(prefiller);
+        atomic_compare_exchange_strong(&node->prefiller, &prefiller, 0);
     }
 }
 
 static void
-push(YoloFs *fs, YoloNode *node, const YoloMap *map, YoloRange held)
+prefill(YoloFs *fs, YoloNode *node, const YoloMap *map, YoloRange held)
 {
-    await_dead_pusher(node);
-    node->pusher = yolo_thread_self();
-    yolo_push_map(fs, yolo_node_id(fs->nodes, node), map, held);
-    node->pusher = 0;
+    await_dead_prefiller(node);
+    node->prefiller = yolo_thread_self();
+    yolo_prefill_map(fs, yolo_node_id(fs->nodes, node), map, held);
+    node->prefiller = 0;
 }
 
 static void
 empty(YoloFs *fs, YoloNode *node)
 {
-    await_dead_pusher(node);
+    await_dead_prefiller(node);
     fuse_lowlevel_notify_inval_inode(fs->session, yolo_node_id(fs->nodes, node), 0, 0);
     node->pages.refusals_lost = false;
 }
 
 /* Called with the lock, so that a capture's yolo_pages_drop() comes wholly before or after. */
 static YoloMap *
-map_to_push(YoloFs *fs, YoloNode *node)
+map_to_prefill(YoloFs *fs, YoloNode *node)
 {
     if (node->pages.writers > 0 || yolo_recorders_cover(fs, node))
         return NULL;
@@ -101,61 +101,61 @@ map_to_push(YoloFs *fs, YoloNode *node)
 static bool
 starts_period(const YoloNodePages *pages, const YoloMap *map)
 {
-    return pages->pushed != map->serial ||
-           g_get_monotonic_time() - pages->period_start > PUSH_PERIOD_US;
+    return pages->prefilled != map->serial ||
+           g_get_monotonic_time() - pages->period_start > PREFILL_PERIOD_US;
 }
 
 static bool
-may_push_again(const YoloNodePages *pages, const YoloMap *map)
+may_prefill_again(const YoloNodePages *pages, const YoloMap *map)
 {
-    return starts_period(pages, map) || pages->pushes < PUSHES_PER_PERIOD;
+    return starts_period(pages, map) || pages->prefills < PREFILLS_PER_PERIOD;
 }
 
 /* A container opens the same libraries over and over, and is given each once at most. */
 static bool
-is_worth_pushing_again(YoloFs *fs, const YoloNode *node, const YoloMap *map)
+is_worth_prefilling_again(YoloFs *fs, const YoloNode *node, const YoloMap *map)
 {
     int64_t stale_before = node->layer ? yolo_layers_stale_before(fs->layers, node->layer) : 0;
 
     if (stale_before == 0)
-        return may_push_again(&node->pages, map);
-    return node->pages.pushed != map->serial || node->pages.pushed_at < stale_before;
+        return may_prefill_again(&node->pages, map);
+    return node->pages.prefilled != map->serial || node->pages.prefilled_at < stale_before;
 }
 
 static void
-note_push(YoloNodePages *pages, const YoloMap *map)
+note_prefill(YoloNodePages *pages, const YoloMap *map)
 {
-    pages->pushed_at = g_get_monotonic_time();
+    pages->prefilled_at = g_get_monotonic_time();
     if (starts_period(pages, map)) {
         pages->period_start = g_get_monotonic_time();
-        pages->pushes = 0;
+        pages->prefills = 0;
     }
-    pages->pushed = map->serial;
-    pages->pushes++;
+    pages->prefilled = map->serial;
+    pages->prefills++;
 }
 
 typedef struct {
     YoloNodeRef ref;
     YoloRange held;
-} Healing;
+} Refilling;
 
 static void
-heal(void *item, void *context)
+refill(void *item, void *context)
 {
-    g_autofree Healing *job = item;
+    g_autofree Refilling *job = item;
     g_auto(YoloNodeRef) ref = job->ref;
     YoloNodePages *pages = &ref.node->pages;
     YoloFs *fs = context;
 
     lock_when_idle(fs->pages, ref.node);
-    g_autoptr(YoloMap) map = pages->handles > 0 ? map_to_push(fs, ref.node) : NULL;
-    bool pushing = map && may_push_again(pages, map);
-    if (pushing)
-        note_push(pages, map);
-    begin_busy(fs->pages, ref.node, pushing);
-    if (pushing)
-        push(fs, ref.node, map, job->held);
-    pages->healing = false;
+    g_autoptr(YoloMap) map = pages->handles > 0 ? map_to_prefill(fs, ref.node) : NULL;
+    bool prefilling = map && may_prefill_again(pages, map);
+    if (prefilling)
+        note_prefill(pages, map);
+    begin_busy(fs->pages, ref.node, prefilling);
+    if (prefilling)
+        prefill(fs, ref.node, map, job->held);
+    pages->refilling = false;
     end_busy(fs->pages, ref.node);
 }
 
@@ -165,7 +165,7 @@ yolo_pages_new(YoloFs *fs)
     YoloPages *pages = g_new(YoloPages, 1);
 
     fs->readahead = yolo_readahead_new();
-    pages->healers = yolo_lane_new("push", PUSH_THREADS, heal, fs);
+    pages->refillers = yolo_workqueue_new("prefill", PREFILL_THREADS, refill, fs);
     pthread_mutex_init(&pages->lock, NULL);
     pthread_cond_init(&pages->not_busy, NULL);
     return pages;
@@ -177,11 +177,11 @@ yolo_pages_begin_write(YoloFs *fs, YoloNode *node)
     /* Not for an emptying too: that waits for writeback, which a truncate has the kernel hold up.
      */
     pthread_mutex_lock(&fs->pages->lock);
-    while (node->pages.pushing)
+    while (node->pages.prefilling)
         pthread_cond_wait(&fs->pages->not_busy, &fs->pages->lock);
     node->pages.writers++;
     pthread_mutex_unlock(&fs->pages->lock);
-    await_dead_pusher(node);
+    await_dead_prefiller(node);
 }
 
 void
@@ -266,14 +266,14 @@ yolo_pages_await_emptying(YoloFs *fs, YoloHandle *handle)
     yolo_pages_note_read(fs, handle);
 
     YOLO_LOCK_SCOPE(&fs->pages->lock);
-    while (pages->busy && !pages->pushing)
+    while (pages->busy && !pages->prefilling)
         pthread_cond_wait(&fs->pages->not_busy, &fs->pages->lock);
     return !pages->dropping;
 }
 
 /*
  * A fault or a splice goes by the size that the kernel last saw, and does not ask again. Like a
- * push, this must not race with a truncate. The node is busy.
+ * prefill, this must not race with a truncate. The node is busy.
  */
 static void
 extend(YoloFs *fs, YoloNode *node)
@@ -284,9 +284,9 @@ extend(YoloFs *fs, YoloNode *node)
     bool unwritten = node->pages.writers == 0;
     begin_busy(fs->pages, node, unwritten);
     if (unwritten) {
-        node->pusher = yolo_thread_self();
-        yolo_push_end(fs, yolo_node_id(fs->nodes, node), fd);
-        node->pusher = 0;
+        node->prefiller = yolo_thread_self();
+        yolo_prefill_end(fs, yolo_node_id(fs->nodes, node), fd);
+        node->prefiller = 0;
     }
 }
 
@@ -302,7 +302,7 @@ yolo_pages_renew(YoloFs *fs, YoloNode *node, const YoloFingerprint *seen, bool s
     pages->fingerprint = *seen;
     pages->version = bound ? bound->version : 0;
     pages->valid = stable;
-    pages->pushed = pages->dropping = 0;
+    pages->prefilled = pages->dropping = 0;
     begin_busy(fs->pages, node, false);
     empty(fs, node);
     if (grown)
@@ -317,26 +317,28 @@ yolo_pages_open(YoloFs *fs, YoloHandle *handle, const YoloFingerprint *seen)
     YoloNodePages *pages = &node->pages;
     g_autoptr(YoloMap) bound = yolo_fs_map(fs, node);
     bool direct = handle->flags & O_DIRECT;
-    bool wants_push = handle->pages.booted_at && !direct;
+    bool wants_prefill = handle->pages.booted_at && !direct;
 
     /* A direct reader has no use for the cache, and need not wait for it to be emptied. */
     pthread_mutex_lock(&fs->pages->lock);
-    bool settled = holds(pages, seen, bound) && !(bound && wants_push) &&
-                   (!pages->busy || pages->pushing || direct);
-    handle->pages.found_prefilled = settled && !direct && pages->pushed != 0;
+    bool settled = holds(pages, seen, bound) && !(bound && wants_prefill) &&
+                   (!pages->busy || pages->prefilling || direct);
+    handle->pages.found_prefilled = settled && !direct && pages->prefilled != 0;
     pthread_mutex_unlock(&fs->pages->lock);
     if (settled)
         return true;
 
     int reader = handle->fds[yolo_fd_kind(handle->flags)];
-    bool quiet = bound || node->layer || (reader >= 0 && yolo_quiet_now(reader, seen));
+    bool stable = bound || node->layer || (reader >= 0 && yolo_stable_now(reader, seen));
 
     lock_when_idle(fs->pages, node);
     bool current = holds(pages, seen, bound);
-    g_autoptr(YoloMap) map = map_to_push(fs, node);
-    bool pushing = map && wants_push && (!current || is_worth_pushing_again(fs, node, map));
+    g_autoptr(YoloMap) map = map_to_prefill(fs, node);
+    bool prefilling =
+        map && wants_prefill && (!current || is_worth_prefilling_again(fs, node, map));
 
-    /* Left to the kernel, the emptying would come after a push, and later opens would repeat it. */
+    /* Left to the kernel, the emptying would come after a prefill, and later opens would repeat it.
+     */
     bool emptying = !current && map && !direct;
 
     /* Busy first: a successor believes nothing of a node that was busy. */
@@ -344,21 +346,21 @@ yolo_pages_open(YoloFs *fs, YoloHandle *handle, const YoloFingerprint *seen)
     pages->fingerprint = *seen;
     if (!current)
         pages->version = bound ? bound->version : 0;
-    pages->valid = current || quiet;
+    pages->valid = current || stable;
     if (!current) {
-        pages->pushed = 0;
+        pages->prefilled = 0;
         pages->dropping = emptying ? 0 : yolo_table_id(fs->handles, handle);
         handle->pages.dropping = !emptying;
     }
-    if (pushing)
-        note_push(pages, map);
-    begin_busy(fs->pages, node, pushing);
+    if (prefilling)
+        note_prefill(pages, map);
+    begin_busy(fs->pages, node, prefilling);
     if (emptying)
         empty(fs, node);
-    if (pushing)
-        push(fs, node, map, (YoloRange){0});
+    if (prefilling)
+        prefill(fs, node, map, (YoloRange){0});
     else if (!current)
-        await_dead_pusher(node);
+        await_dead_prefiller(node);
     end_busy(fs->pages, node);
     return current || emptying;
 }
@@ -375,29 +377,29 @@ yolo_pages_hit_may_wait(YoloFs *fs, const YoloHandle *handle, const YoloMap *map
 {
     const YoloNodePages *pages = &handle->node->pages;
 
-    if (!is_booting(handle) || pages->healing || !yolo_map_is_in_ram(map) ||
+    if (!is_booting(handle) || pages->refilling || !yolo_map_is_in_ram(map) ||
         yolo_recorders_cover(fs, handle->node))
         return false;
 
     YOLO_LOCK_SCOPE(&fs->pages->lock);
-    return pages->pushed != map->serial && pages->writers == 0 && !pages->busy;
+    return pages->prefilled != map->serial && pages->writers == 0 && !pages->busy;
 }
 
 void
 yolo_pages_note_hit(YoloFs *fs, YoloHandle *handle, const YoloMap *map, YoloRange read)
 {
     bool waiting = yolo_pages_hit_may_wait(fs, handle, map);
-    Healing job = {.held = waiting ? read : (YoloRange){0}};
+    Refilling job = {.held = waiting ? read : (YoloRange){0}};
     YoloNodePages *pages = &handle->node->pages;
 
-    if (!is_booting(handle) || atomic_exchange(&pages->healing, true) ||
+    if (!is_booting(handle) || atomic_exchange(&pages->refilling, true) ||
         yolo_node_hold(fs->nodes, handle->node_id, &job.ref) < 0)
         return;
-    yolo_lane_push(fs->pages->healers, g_memdup2(&job, sizeof job));
+    yolo_workqueue_add(fs->pages->refillers, g_memdup2(&job, sizeof job));
 
     YOLO_LOCK_SCOPE(&fs->pages->lock);
-    struct timespec deadline = yolo_deadline(PUSH_PATIENCE_US);
-    while (waiting && pages->healing &&
+    struct timespec deadline = yolo_deadline(PREFILL_PATIENCE_US);
+    while (waiting && pages->refilling &&
            pthread_cond_timedwait(&fs->pages->not_busy, &fs->pages->lock, &deadline) != ETIMEDOUT)
         continue;
 }
@@ -407,7 +409,7 @@ yolo_pages_drop(YoloFs *fs, YoloNode *node)
 {
     lock_when_idle(fs->pages, node);
     bool open = node->pages.handles > 0;
-    node->pages.pushed = 0;
+    node->pages.prefilled = 0;
     node->pages.valid = false;
     if (!open) {
         pthread_mutex_unlock(&fs->pages->lock);

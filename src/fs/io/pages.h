@@ -1,10 +1,10 @@
 /*
  * The kernel's page cache. It is kept across opens while the file stays the same, and a file's
- * recorded blocks are pushed into it, or prefilled, for a buffered boot: otherwise that would ask
+ * recorded blocks are prefilled into it for a buffered boot: otherwise that would ask
  * for many of them a page at a time; see readahead.h.
  *
- * A push overwrites what the kernel has, dirty pages too, so pushes and writers exclude each
- * other. Pushing and emptying wait for pending misses, so a node is marked busy for them instead
+ * A prefill overwrites what the kernel has, dirty pages too, so prefills and writers exclude each
+ * other. Prefilling and emptying wait for pending misses, so a node is marked busy for them instead
  * of the lock being held.
  */
 #pragma once
@@ -29,12 +29,12 @@ bool yolo_pages_open(YoloFs *fs, YoloHandle *handle, const YoloFingerprint *seen
 
 void yolo_pages_note_read(YoloFs *fs, YoloHandle *handle);
 
-/* For a buffered read that hit. Has the file pushed if the handle is booting. */
+/* For a buffered read that hit. Has the file prefilled if the handle is booting. */
 void yolo_pages_note_hit(YoloFs *fs, YoloHandle *handle, const YoloMap *map, YoloRange read);
 
 /*
- * Whether that call would wait for the push, so that no receiving thread may make it. A reader who
- * went on meanwhile would ask for much of what is being pushed.
+ * Whether that call would wait for the prefill, so that no receiving thread may make it. A reader
+ * who went on meanwhile would ask for much of what is being prefilled.
  */
 bool yolo_pages_hit_may_wait(YoloFs *fs, const YoloHandle *handle, const YoloMap *map);
 

@@ -181,7 +181,7 @@ close_orphans(fuse_req_t req, YoloPassthrough *passthrough)
 static bool
 may_be_mapped(const YoloNode *node, int fd)
 {
-    return (node->exposed || node->inherited) && !yolo_quiet_lacks_writer(fd);
+    return (node->exposed || node->inherited) && !yolo_stable_lacks_writer(fd);
 }
 
 /*
@@ -234,7 +234,7 @@ prepare_writer(YoloFs *fs, YoloHandle *handle, const YoloFingerprint *seen)
 
     /* Only a writer of our own keeps leases away, which an O_NONBLOCK open would not wait for. */
     if (handle->flags & O_NONBLOCK ||
-        !yolo_served_vouch(fs->served, yolo_handle_reader(fs, handle), seen))
+        !yolo_bound_assume_unwritten(fs->bound_files, yolo_handle_reader(fs, handle), seen))
         return yolo_handle_writer(fs, handle);
 
     g_auto(YoloFd) trial = yolo_reopen(handle->node->fd, O_WRONLY);
@@ -292,7 +292,7 @@ yolo_passthrough_close(fuse_req_t req, YoloHandle *handle)
     if (open->backing && handle->node->exposed) {
         YoloFingerprint file = yolo_node_file(handle->node);
 
-        yolo_served_end_vouch(fs->served, &file);
+        yolo_bound_end_assumption(fs->bound_files, &file);
     }
     g_hash_table_remove(passthrough->nodes, handle->node);
 }

@@ -8,8 +8,9 @@ typedef struct {
     uint64_t end;
 } YoloRange;
 
-/* Leaves out `held`, whose pages the kernel has locked for a request that waits for this push. */
-void yolo_push_map(YoloFs *fs, uint64_t node_id, const YoloMap *map, YoloRange held);
+/* Leaves out `held`, whose pages the kernel has locked for a request that waits for this prefill.
+ */
+void yolo_prefill_map(YoloFs *fs, uint64_t node_id, const YoloMap *map, YoloRange held);
 
-/* Pushes the last byte of the file that `fd` reads, which raises the size that the kernel has. */
-void yolo_push_end(YoloFs *fs, uint64_t node_id, int fd);
+/* Prefills the last byte of the file that `fd` reads, which raises the size that the kernel has. */
+void yolo_prefill_end(YoloFs *fs, uint64_t node_id, int fd);

@@ -31,8 +31,8 @@ is_mixed(const YoloMap *map, uint64_t offset, uint64_t end, bool hit)
 
     for (YoloSpan run; offset < end && (run = yolo_map_run(map, offset, end)).length > 0;
          offset += run.length) {
-        hit |= run.resident != NULL;
-        miss |= run.resident == NULL;
+        hit |= run.loaded != NULL;
+        miss |= run.loaded == NULL;
     }
     return hit && miss;
 }

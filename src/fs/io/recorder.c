@@ -22,7 +22,7 @@ struct YoloRecorder {
     GStrv paths;
     bool exact;
     bool learning;
-    uint32_t alias;
+    uint32_t view_id;
     uint32_t files_read;
     YoloTrace *trace;
     GHashTable *files; /* node id to its file in the trace, or NOT_RECORDED */
@@ -81,13 +81,14 @@ yolo_recorders_count(YoloFs *fs)
     return fs->recorders->captures;
 }
 
-/* A later capture's alias is just as new to an earlier one. */
+/* A later capture's view id is just as new to an earlier one. */
 static bool
 sees(const YoloRecorder *recorder, const YoloNode *node)
 {
     if (recorder->learning)
-        return yolo_node_recording(node) == recorder->alias;
-    return !yolo_node_is_gated(recorder->fs, node) || yolo_node_recording(node) >= recorder->alias;
+        return yolo_node_recording(node) == recorder->view_id;
+    return !yolo_node_is_in_layer_dir(recorder->fs, node) ||
+           yolo_node_recording(node) >= recorder->view_id;
 }
 
 static bool
@@ -203,17 +204,17 @@ uint32_t
 yolo_recorders_note_start(YoloFs *fs, const char *const *layers)
 {
     YOLO_LOCK_SCOPE(&fs->recorders->lock);
-    uint32_t alias = 0;
+    uint32_t view_id = 0;
 
     for (guint i = 0; i < fs->recorders->list->len; i++) {
         YoloRecorder *recorder = fs->recorders->list->pdata[i];
 
         if (!recorder->learning) {
             add_layers(recorder, layers);
-            alias = MAX(alias, recorder->alias);
+            view_id = MAX(view_id, recorder->view_id);
         }
     }
-    return alias;
+    return view_id;
 }
 
 /* The lookup of a cached name never reaches the daemon, so every such name counts as used. */
@@ -238,7 +239,7 @@ recorder_new(YoloFs *fs, const char *const *paths)
     *recorder = (YoloRecorder){
         .fs = fs,
         .paths = g_strdupv((char **)paths),
-        .alias = ++fs->state->last_alias,
+        .view_id = ++fs->state->last_view_id,
         .trace = yolo_trace_new(),
         .files = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL),
     };
@@ -279,9 +280,9 @@ yolo_recorder_start_for_layers(YoloFs *fs, const char *const *layers)
 }
 
 uint32_t
-yolo_recorder_alias(const YoloRecorder *recorder)
+yolo_recorder_view_id(const YoloRecorder *recorder)
 {
-    return recorder->alias;
+    return recorder->view_id;
 }
 
 bool

@@ -1,7 +1,7 @@
 /*
  * Captures: each records the reads of some of the mount's files into a trace. While any runs, the
  * mount's readahead is off if the daemon may turn it off, so that a trace holds only what was read.
- * Of containers it records those that start while it runs, which get its alias of their layers.
+ * Of containers it records those that start while it runs, which get its view of their layers.
  */
 #pragma once
 
@@ -9,9 +9,9 @@
 
 /* Records one container's start on these layers, for learning, and changes nothing for others. */
 YoloRecorder *yolo_recorder_start_for_layers(YoloFs *fs, const char *const *layers);
-uint32_t yolo_recorder_alias(const YoloRecorder *recorder);
+uint32_t yolo_recorder_view_id(const YoloRecorder *recorder);
 
-/* Tells the captures of a start on these layers. Returns the alias for it, or 0 if there is none.
+/* Tells the captures of a start on these layers. Returns the view id for it, or 0 if there is none.
  */
 uint32_t yolo_recorders_note_start(YoloFs *fs, const char *const *layers);
 

@@ -25,7 +25,7 @@ is_stable(YoloFs *fs, const YoloNode *node, const YoloFingerprint *seen)
         return map != NULL;
 
     g_auto(YoloFd) fd = yolo_reopen(node->fd, O_RDONLY | O_NONBLOCK);
-    return fd >= 0 && yolo_quiet_now(fd, seen);
+    return fd >= 0 && yolo_stable_now(fd, seen);
 }
 
 static bool
@@ -33,7 +33,7 @@ is_current(YoloFs *fs, const YoloNode *node, YoloFingerprint *seen)
 {
     if (!yolo_fingerprint_take(node->fd, seen))
         return false;
-    yolo_served_check(fs->served, seen);
+    yolo_bound_check(fs->bound_files, seen);
     return yolo_pages_are_current(fs, node, seen);
 }
 
@@ -93,7 +93,7 @@ static void *
 run(void *data)
 {
     YoloFs *fs = data;
-    YoloLane *lane = yolo_lane_new("revalidate", THREADS, revalidate, fs);
+    YoloWorkqueue *workqueue = yolo_workqueue_new("revalidate", THREADS, revalidate, fs);
 
     for (;;) {
         g_usleep(INTERVAL_US);
@@ -110,7 +110,7 @@ run(void *data)
             bool due = pages->refused || (ref.fd >= 0 && !ref.node->layer &&
                                           (pages->remote || !is_current(fs, ref.node, &seen)));
             if (due && !atomic_exchange(&pages->revalidating, true))
-                yolo_lane_push(lane, g_memdup2(&ref, sizeof ref));
+                yolo_workqueue_add(workqueue, g_memdup2(&ref, sizeof ref));
             else
                 yolo_node_put(&ref);
         }

@@ -24,7 +24,7 @@ sync_once(YoloNode *node, void *context)
     void *mount = GSIZE_TO_POINTER(node->mount);
     g_auto(YoloNodeRef) ref = {0};
 
-    if (node->type != S_IFDIR || yolo_node_is_gated(walk->fs, node) ||
+    if (node->type != S_IFDIR || yolo_node_is_in_layer_dir(walk->fs, node) ||
         g_hash_table_contains(walk->mounts, mount) ||
         yolo_node_get(nodes, yolo_node_id(nodes, node), &ref) < 0)
         return;
@@ -52,7 +52,7 @@ asks_for_filesystem(void)
 {
     size_t length = 0;
     g_autofree char *words =
-        yolo_proc_read((pid_t)yolo_slot_current()->header.pid, "cmdline", &length);
+        yolo_proc_read((pid_t)yolo_fuse_request_current()->header.pid, "cmdline", &length);
 
     for (size_t at = 0; words && at < length; at += strlen(words + at) + 1) {
         if (words[at] == '-' && strchr(words + at, 'f'))

@@ -21,7 +21,7 @@ reply_for_node(fuse_req_t req, const YoloNode *node, const struct statx *status,
                struct stat attributes)
 {
     attributes.st_ino = yolo_inode_number(yolo_fs_of(req), node, node->inode);
-    if (yolo_slot_current()->header.opcode != YOLO_FUSE_STATX) {
+    if (yolo_fuse_request_current()->header.opcode != YOLO_FUSE_STATX) {
         fuse_reply_attr(req, &attributes, yolo_node_timeout(node));
         return;
     }
@@ -111,7 +111,7 @@ time_to_set(struct timespec time, int which, int given, int now)
 static bool
 needs_bare_chown(YoloFs *fs, const YoloNodeRef *ref, int which)
 {
-    const struct fuse_setattr_in *request = (const void *)(yolo_slot_current() + 1);
+    const struct fuse_setattr_in *request = (const void *)(yolo_fuse_request_current() + 1);
     struct stat status;
 
     if ((which != 0 && !(request->valid & FATTR_KILL_SUIDGID)) || fstat(ref->fd, &status) < 0)
@@ -149,9 +149,9 @@ set_metadata(YoloFs *fs, const YoloNodeRef *ref, const struct stat *wanted, int 
 
     /* The mtime is all that shows a write past the daemon, and this may put the old one back. */
     if (which & FUSE_SET_ATTR_MTIME)
-        yolo_served_end_vouch(fs->served, &file);
+        yolo_bound_end_assumption(fs->bound_files, &file);
 
-    g_autoptr(YoloTouch) touch = yolo_touch_begin(fs->served, ref->fd);
+    g_autoptr(YoloRetime) retime = yolo_retime_begin(fs->bound_files, ref->fd);
     struct timespec times[] = {
         time_to_set(wanted->st_atim, which, FUSE_SET_ATTR_ATIME, FUSE_SET_ATTR_ATIME_NOW),
         time_to_set(wanted->st_mtim, which, FUSE_SET_ATTR_MTIME, FUSE_SET_ATTR_MTIME_NOW),
@@ -237,14 +237,15 @@ op_statfs(fuse_req_t req, fuse_ino_t id)
     g_auto(YoloNodeRef) ref = {0};
     struct statvfs status;
 
-    if (yolo_slot_current()->header.opcode == FUSE_SYNCFS) {
+    if (yolo_fuse_request_current()->header.opcode == FUSE_SYNCFS) {
         fuse_reply_err(req, -yolo_syncfs(yolo_fs_of(req)));
         return;
     }
 
     /* A layer's node may never have been opened, and the root always is. */
-    bool as_root = node && node->layer &&
-                   (node->layer == YOLO_GATE || node->device == yolo_fs_of(req)->source_device);
+    bool as_root =
+        node && node->layer &&
+        (node->layer == YOLO_LAYER_DIR || node->device == yolo_fs_of(req)->source_device);
     int result = yolo_node_get(nodes, as_root ? FUSE_ROOT_ID : id, &ref);
 
     if (result < 0 || (result = yolo_result(fstatvfs(ref.fd, &status))) < 0)

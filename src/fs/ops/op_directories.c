@@ -40,7 +40,7 @@ open_directory(YoloFs *fs, uint64_t id, struct fuse_file_info *info)
         return -EMFILE;
     yolo_pages_add_handle(fs, handle);
     info->fh = yolo_table_id(fs->handles, handle);
-    handle->numbered = yolo_proc_is_32_bit((pid_t)yolo_slot_current()->header.pid);
+    handle->numbered = yolo_proc_is_32_bit((pid_t)yolo_fuse_request_current()->header.pid);
     info->keep_cache = handle->node->layer != 0;
     info->cache_readdir = info->keep_cache && !handle->numbered;
     result = listed ? 0 : yolo_handle_reader(fs, handle);
@@ -114,8 +114,8 @@ add_entries(fuse_req_t req, YoloHandle *handle, off_t position, GBytes *listing,
 
         /* The place that this reply began at has to last, for a replay. */
         if (handle->numbered) {
-            handle->places[next % YOLO_PLACES] = (YoloListPlace){next, found->d_off};
-            if (next - position == YOLO_PLACES - 1)
+            handle->places[next % YOLO_LOCATIONS] = (YoloListPlace){next, found->d_off};
+            if (next - position == YOLO_LOCATIONS - 1)
                 break;
         }
     }
@@ -170,7 +170,7 @@ read_entries(YoloFs *fs, YoloHandle *handle, off_t offset, size_t size, GBytes *
 static int
 find_place(YoloFs *fs, YoloHandle *handle, off_t number, off_t *offset)
 {
-    const YoloListPlace *place = &handle->places[number % YOLO_PLACES];
+    const YoloListPlace *place = &handle->places[number % YOLO_LOCATIONS];
 
     *offset = place->number == number ? place->offset : 0;
     if (place->number == number)

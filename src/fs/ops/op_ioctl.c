@@ -31,7 +31,7 @@ set_flags(fuse_req_t req, YoloHandle *handle, int fd, unsigned command, Argument
                                    : argument->extended.fsx_xflags & FS_XFLAG_APPEND)
         yolo_handles_open_writers(fs, handle->node);
 
-    g_autoptr(YoloTouch) touch = yolo_touch_begin(fs->served, handle->node->fd);
+    g_autoptr(YoloRetime) retime = yolo_retime_begin(fs->bound_files, handle->node->fd);
     g_auto(YoloCaller) caller = yolo_caller_become(req);
     return yolo_result(ioctl(fd, command, argument));
 }

@@ -12,7 +12,7 @@
 static bool
 awaits_release(YoloFs *fs)
 {
-    return yolo_order_has_overtaken(fs->order, &yolo_slot_current()->header);
+    return yolo_order_has_overtaken(fs->order, &yolo_fuse_request_current()->header);
 }
 
 static void
@@ -20,13 +20,13 @@ op_getlk(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED, struct fuse_file_info *inf
          struct flock *lock G_GNUC_UNUSED)
 {
     YoloFs *fs = yolo_fs_of(req);
-    const struct fuse_lk_in *request = yolo_slot_arguments(yolo_slot_current());
+    const struct fuse_lk_in *request = yolo_fuse_request_arguments(yolo_fuse_request_current());
     struct flock found;
     int result = yolo_locks_test(fs, request, &found);
 
     if (result == 0 && found.l_type != F_UNLCK) {
         if (awaits_release(fs)) {
-            yolo_slot_postpone(req);
+            yolo_fuse_request_postpone(req);
             return;
         }
         result = yolo_locks_test(fs, request, &found);
@@ -55,18 +55,18 @@ static void
 set_lock(fuse_req_t req, const struct fuse_file_info *info)
 {
     YoloFs *fs = yolo_fs_of(req);
-    const YoloSlot *slot = yolo_slot_current();
-    const struct fuse_lk_in *request = yolo_slot_arguments(slot);
-    int result = try_lock(fs, request, slot->header.opcode == FUSE_SETLKW);
+    const YoloFuseRequest *request = yolo_fuse_request_current();
+    const struct fuse_lk_in *lock = yolo_fuse_request_arguments(request);
+    int result = try_lock(fs, lock, request->header.opcode == FUSE_SETLKW);
 
     /* Short of an unlock, a downgrade frees a lock too, and so does a failed flock(). */
     yolo_postponed_wake(fs->postponed);
 
     /* The lock's former holder may have written on the source's path. */
-    if (result == 0 && request->lk.type != F_UNLCK)
+    if (result == 0 && lock->lk.type != F_UNLCK)
         yolo_revalidate(fs, yolo_handle_get(fs, info));
     if (result == -EINPROGRESS)
-        yolo_slot_postpone(req);
+        yolo_fuse_request_postpone(req);
     else
         fuse_reply_err(req, -result);
 }

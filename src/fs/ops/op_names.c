@@ -41,7 +41,7 @@ look_up_dots(YoloFs *fs, uint64_t id, bool parent, struct fuse_entry_param *entr
     g_auto(YoloNodeRef) ref = {0};
     struct statx status;
 
-    if (yolo_node_hold(fs->nodes, id, &held) < 0 || yolo_node_is_gated(fs, held.node))
+    if (yolo_node_hold(fs->nodes, id, &held) < 0 || yolo_node_is_in_layer_dir(fs, held.node))
         return -ESTALE;
     if (parent)
         g_free(yolo_node_name(fs->nodes, held.node, &id));
@@ -157,7 +157,7 @@ link_node(YoloFs *fs, uint64_t id, const YoloNodeRef *parent, const char *name)
     if (yolo_is_replay() && inode_at(parent, name) == ref.node->inode)
         return 0;
 
-    g_autoptr(YoloTouch) touch = yolo_touch_begin(fs->served, ref.fd);
+    g_autoptr(YoloRetime) retime = yolo_retime_begin(fs->bound_files, ref.fd);
     return yolo_result(
         linkat(AT_FDCWD, yolo_fd_path(ref.fd).text, parent->fd, name, AT_SYMLINK_FOLLOW));
 }
@@ -173,13 +173,13 @@ op_link(fuse_req_t req, fuse_ino_t id, fuse_ino_t parent_id, const char *name)
 }
 
 /* Gets the node that is about to lose this name, and carries its bindings over the new ctime. */
-static YoloTouch *
+static YoloRetime *
 begin_to_unname(YoloFs *fs, const YoloNodeRef *parent, const char *name, YoloNodeRef *ref)
 {
     if (!yolo_nodes_find(parent, name, ref))
         return NULL;
     yolo_node_mark_unlinked(ref);
-    return yolo_touch_begin(fs->served, ref->fd);
+    return yolo_retime_begin(fs->bound_files, ref->fd);
 }
 
 static int
@@ -192,7 +192,7 @@ remove_name(YoloFs *fs, uint64_t parent_id, const char *name, int flags)
     if (result < 0)
         return result;
 
-    g_autoptr(YoloTouch) touch = begin_to_unname(fs, &parent, name, &victim);
+    g_autoptr(YoloRetime) retime = begin_to_unname(fs, &parent, name, &victim);
     result = yolo_result(unlinkat(parent.fd, name, flags));
     return result == -ENOENT && yolo_is_replay() ? 0 : result;
 }
@@ -213,17 +213,17 @@ static int
 move(YoloFs *fs, const YoloNodeRef *from, const char *name, const YoloNodeRef *to,
      const char *new_name, unsigned flags)
 {
-    YoloSlot *slot = yolo_slot_current();
+    YoloFuseRequest *request = yolo_fuse_request_current();
     g_auto(YoloNodeRef) moved = {0};
     g_auto(YoloNodeRef) replaced = {0};
 
     /* The memo is the inode that moves. An exchange that ran twice would undo itself. */
-    if (slot->memo && inode_at(to, new_name) == slot->memo)
+    if (request->memo && inode_at(to, new_name) == request->memo)
         return 0;
-    slot->memo = inode_at(from, name);
+    request->memo = inode_at(from, name);
 
-    g_autoptr(YoloTouch) first = begin_to_unname(fs, from, name, &moved);
-    g_autoptr(YoloTouch) second = begin_to_unname(fs, to, new_name, &replaced);
+    g_autoptr(YoloRetime) first = begin_to_unname(fs, from, name, &moved);
+    g_autoptr(YoloRetime) second = begin_to_unname(fs, to, new_name, &replaced);
     return yolo_result(renameat2(from->fd, name, to->fd, new_name, flags));
 }
 

@@ -27,7 +27,7 @@ static bool
 may_defer_writer(YoloFs *fs, const YoloHandle *handle, const struct statx *status)
 {
     YoloFingerprint file = yolo_node_file(handle->node);
-    g_autoptr(YoloMap) map = yolo_served_map(fs->served, &file);
+    g_autoptr(YoloMap) map = yolo_bound_map(fs->bound_files, &file);
 
     return !(status->stx_attributes & STATX_ATTR_APPEND) &&
            !yolo_node_is_shared(fs, handle->node) &&
@@ -78,7 +78,7 @@ examine(YoloFs *fs, uint64_t id, const YoloEntry *entry, YoloNodeRef *ref, struc
         return result;
 
     YoloFingerprint seen = yolo_fingerprint_of(status);
-    yolo_served_check(fs->served, &seen);
+    yolo_bound_check(fs->bound_files, &seen);
     return 0;
 }
 
@@ -88,7 +88,7 @@ close_handle(fuse_req_t req, YoloHandle *handle)
     YoloFs *fs = yolo_fs_of(req);
 
     yolo_passthrough_close(req, handle);
-    yolo_watch_end(fs, handle);
+    yolo_boot_detector_end(fs, handle);
     yolo_pages_remove_handle(fs, handle);
     yolo_handle_close(fs, handle);
 }
@@ -135,7 +135,7 @@ open_node(fuse_req_t req, uint64_t id, int *creator, YoloReservation *reservatio
     info->direct_io |= handle->uncached;
 
     /* Any close frees a process's locks. An overlay keeps those on its layers' files to itself. */
-    info->noflush = yolo_node_is_gated(fs, handle->node);
+    info->noflush = yolo_node_is_in_layer_dir(fs, handle->node);
     info->fh = yolo_table_id(fs->handles, handle);
     return 0;
 }
@@ -218,7 +218,7 @@ op_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode,
           struct fuse_file_info *info)
 {
     struct fuse_entry_param entry = {0};
-    bool named = yolo_slot_current()->header.opcode == FUSE_CREATE;
+    bool named = yolo_fuse_request_current()->header.opcode == FUSE_CREATE;
     int result = create(req, parent, named ? name : "", mode, &entry, info);
 
     if (result < 0)

@@ -75,14 +75,14 @@ check_map(YoloFs *fs, const YoloHandle *handle, YoloMap *map)
         return g_steal_pointer(&held);
 
     /* A chown or a utime changes the fingerprint and keeps the map. */
-    yolo_served_check(fs->served, &seen);
+    yolo_bound_check(fs->bound_files, &seen);
     return yolo_fs_map(fs, node);
 }
 
 YoloNeed
-yolo_read_try_from_ram(YoloFs *fs, YoloSlot *slot)
+yolo_read_try_from_ram(YoloFs *fs, YoloFuseRequest *request)
 {
-    const struct fuse_read_in *read = yolo_slot_arguments(slot);
+    const struct fuse_read_in *read = yolo_fuse_request_arguments(request);
     YoloHandle *handle = yolo_table_get(fs->handles, read->fh);
     g_autoptr(YoloMap) map = handle ? yolo_fs_map(fs, handle->node) : NULL;
     YoloNeed need = need_with(fs, handle, map, read);
@@ -96,7 +96,7 @@ yolo_read_try_from_ram(YoloFs *fs, YoloSlot *slot)
     if (checked != map)
         return YOLO_NEEDS_SOURCE;
     chosen_map = map;
-    yolo_slot_process(slot, fs->session);
+    yolo_fuse_request_process(request, fs->session);
     chosen_map = NULL;
     return YOLO_NEEDS_RAM;
 }
@@ -126,11 +126,11 @@ read_source(int fd, bool direct, char *buffer, size_t size, uint64_t offset)
 static ssize_t
 read_run(YoloFs *fs, YoloHandle *handle, int flags, YoloSpan *run, uint64_t end, char *data)
 {
-    if (run->resident && yolo_span_fetch(run, data))
+    if (run->loaded && yolo_span_fetch(run, data))
         return (ssize_t)run->length;
 
     /* If the store has failed, the rest comes from the source, as one read that is aligned. */
-    if (run->resident)
+    if (run->loaded)
         *run = yolo_map_run(NULL, run->offset, end);
 
     int fd = yolo_handle_fd(fs, handle, yolo_fd_kind(flags));
@@ -167,9 +167,9 @@ gather(YoloFs *fs, YoloHandle *handle, const YoloMap *map, int flags, uint64_t s
                 return (int)count;
             *part = (struct iovec){data, (size_t)count};
         }
-        if (run.resident) {
+        if (run.loaded) {
             answer->hit_bytes += part->iov_len;
-            run.resident->usage->hit_bytes += part->iov_len;
+            run.loaded->usage->hit_bytes += part->iov_len;
         } else {
             answer->miss_bytes += part->iov_len;
         }
@@ -194,12 +194,12 @@ account(YoloFs *fs, YoloHandle *handle, const YoloMap *map, uint64_t offset, con
         g_autofree char *path = yolo_node_path(fs->nodes, node);
 
         if (path)
-            yolo_served_count_misses(fs->served, path, answer->miss_bytes);
+            yolo_bound_count_misses(fs->bound_files, path, answer->miss_bytes);
     }
     if (answer->miss_bytes > 0 && node->layer && yolo_node_recording(node) == 0)
         yolo_layers_add_misses(fs->layers, node->layer, answer->miss_bytes);
     yolo_recorders_note_read(fs, node, offset, length);
-    yolo_watch_note_read(fs, handle, offset, length, answer->miss_bytes);
+    yolo_boot_detector_note_read(fs, handle, offset, length, answer->miss_bytes);
 }
 
 static YoloMap *
@@ -207,7 +207,7 @@ current_map(YoloFs *fs, const YoloHandle *handle)
 {
     if (chosen_map)
         return yolo_map_ref(chosen_map);
-    yolo_served_await_opening(fs->served);
+    yolo_bound_await_opening(fs->bound_files);
     return check_map(fs, handle, yolo_fs_map(fs, handle->node));
 }
 

@@ -89,7 +89,7 @@ op_write(fuse_req_t req, fuse_ino_t id, const char *data, size_t size, off_t off
     ssize_t count = write_data(req, handle, data, size, &start, info);
 
     if (count == -EINPROGRESS) {
-        yolo_slot_postpone(req);
+        yolo_fuse_request_postpone(req);
         return;
     }
 

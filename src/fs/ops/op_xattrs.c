@@ -109,13 +109,13 @@ set_value(fuse_req_t req, uint64_t id, const char *name, const char *value, size
 
     /* The memo tells a replay that the name was free. */
     YoloFdPath path = yolo_fd_path(ref.fd);
-    YoloSlot *slot = yolo_slot_current();
-    if (flags & XATTR_CREATE && slot->memo)
+    YoloFuseRequest *request = yolo_fuse_request_current();
+    if (flags & XATTR_CREATE && request->memo)
         flags = 0;
     else if (flags & XATTR_CREATE)
-        slot->memo = getxattr(path.text, name, NULL, 0) < 0;
+        request->memo = getxattr(path.text, name, NULL, 0) < 0;
 
-    g_autoptr(YoloTouch) touch = yolo_touch_begin(fs->served, ref.fd);
+    g_autoptr(YoloRetime) retime = yolo_retime_begin(fs->bound_files, ref.fd);
     result = yolo_result(setxattr(path.text, name, value, size, flags));
     if (result == 0 && g_str_equal(name, XATTR_NAME_POSIX_ACL_ACCESS))
         result = yolo_caller_clear_setgid(req, ref.fd);
@@ -140,12 +140,12 @@ remove_value(YoloFs *fs, uint64_t id, const char *name)
 
     /* The memo tells a replay that the name was there. */
     YoloFdPath path = yolo_fd_path(ref.fd);
-    YoloSlot *slot = yolo_slot_current();
-    slot->memo |= getxattr(path.text, name, NULL, 0) >= 0;
+    YoloFuseRequest *request = yolo_fuse_request_current();
+    request->memo |= getxattr(path.text, name, NULL, 0) >= 0;
 
-    g_autoptr(YoloTouch) touch = yolo_touch_begin(fs->served, ref.fd);
+    g_autoptr(YoloRetime) retime = yolo_retime_begin(fs->bound_files, ref.fd);
     result = yolo_result(removexattr(path.text, name));
-    return result == -ENODATA && slot->replayed && slot->memo ? 0 : result;
+    return result == -ENODATA && request->replayed && request->memo ? 0 : result;
 }
 
 static void

@@ -24,4 +24,4 @@ bool yolo_replay_made(fuse_req_t req, const YoloNodeRef *parent, const char *nam
  * Returns the slowest thing that a read needs. If that is RAM, it has also answered the read, from
  * the same map, so that an invalidation in between cannot make the caller wait for the source.
  */
-YoloNeed yolo_read_try_from_ram(YoloFs *fs, YoloSlot *slot);
+YoloNeed yolo_read_try_from_ram(YoloFs *fs, YoloFuseRequest *request);
