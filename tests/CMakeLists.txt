@@ -22,25 +22,26 @@ if(YOLO_FULL_TESTS)
 endif()
 
 # These take long.
-set(slow_files capture_ending crash faults_store layers learning operations_sources property
-               runc_bypass runc_overlays staleness staleness_binding threads travel upgrade)
-list(TRANSFORM slow_files PREPEND fs/)
+set(slow_files bind/property bind/staleness bind/staleness_binding bind/threads daemon/crash
+               daemon/learning daemon/upgrade fs/operations_sources layers/fuse_metadata
+               match/renamed_files runc/bypass runc/overlays store/faults yoloctl/capture_ending)
 
 # Each test has its own time limit, so a file needs none.
-foreach(label fs e2e)
-    file(GLOB files CONFIGURE_DEPENDS ${label}/test_*.py)
-    foreach(file IN LISTS files)
-        get_filename_component(name ${file} NAME_WE)
-        string(REGEX REPLACE "^test_" "${label}/" name ${name})
-        add_test(NAME ${name} COMMAND ${YOLO_PYTHON} -m pytest ${pytest_options} ${file})
-        set_tests_properties(${name} PROPERTIES
-            LABELS ${label}
-            WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
-            ENVIRONMENT YOLO_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+file(GLOB files RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS */test_*.py)
+foreach(file IN LISTS files)
+    string(REGEX REPLACE "/test_(.+)[.]py$" "/\\1" name ${file})
+    set(label fs)
+    if(name MATCHES "^e2e/")
+        set(label e2e)
+    endif()
+    add_test(NAME ${name} COMMAND ${YOLO_PYTHON} -m pytest ${pytest_options} tests/${file})
+    set_tests_properties(${name} PROPERTIES
+        LABELS ${label}
+        WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+        ENVIRONMENT YOLO_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 
-        # Started first, so that none is left to run alone at the end.
-        if(label STREQUAL e2e OR name IN_LIST slow_files)
-            set_tests_properties(${name} PROPERTIES COST 1000)
-        endif()
-    endforeach()
+    # Started first, so that none is left to run alone at the end.
+    if(label STREQUAL e2e OR name IN_LIST slow_files)
+        set_tests_properties(${name} PROPERTIES COST 1000)
+    endif()
 endforeach()

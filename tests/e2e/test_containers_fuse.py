@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from engine_variants import make_engine, params, releases_of
-from layers import LONG_VALUE, hard_layers, member, numbered_layers, write_layer
+from layer_files import LONG_VALUE, hard_layers, member, numbered_layers, write_layer
 from sites import CHANGE, LOOK, Site, listing, top_layer, used_bytes
 
 from harness import MIB, run, seeded, wait_until

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from engine_variants import VARIANTS, make_engine, params, releases_of
-from layers import hard_layers, member, write_layer
+from layer_files import hard_layers, member, write_layer
 from sites import CHANGE, LOOK, Site, listing, top_layer, used_bytes
 
 from harness import MIB, run, seeded, wait_until

@@ -4,7 +4,7 @@ import contextlib
 import shutil
 
 import pytest
-from layers import member, write_layer
+from layer_files import member, write_layer
 
 from harness import MIB, run
 from harness.capturing import capturing

@@ -11,10 +11,16 @@ from yololab.inside import run_in_guest
 
 # A test takes about five seconds under TCG, so each suite has a guest of its own.
 SUITES = {
-    "crashes": ["crash*", "locks", "appends", "layers_running"],
-    "upgrades and faults": ["upgrade*", "lifecycle*", "faults*", "stall", "layers"],
-    "native layers": ["native*"],
-    "native layers with MGLRU": ["native_recording"],
+    "crashes": ["daemon/test_crash*", "fs/test_locks", "fs/test_appends", "*/test_fuse_running"],
+    "upgrades and faults": [
+        "daemon/test_upgrade*",
+        "daemon/test_lifecycle",
+        "*/test_faults*",
+        "fs/test_stall",
+        "layers/test_fuse_metadata",
+    ],
+    "native layers": ["layers/test_native*"],
+    "native layers with MGLRU": ["layers/test_native_recording"],
 }
 
 # Variants that ask nothing more of the kernel than one that is kept.
@@ -27,12 +33,12 @@ REPEATS = [
     "test_stall.py and buffered",
     "test_locks.py and not (each_kind or survives)",
     "test_appends.py and (pieces or records)",
-    "test_layers.py and not (captured_container or after_a_kill)",
+    "test_fuse_metadata.py and not (captured_container or after_a_kill)",
 ]
 
 
 def run_suite(scratch, suite):
-    matches = [sorted(CHECKOUT.glob(f"tests/fs/test_{name}.py")) for name in SUITES[suite]]
+    matches = [sorted(CHECKOUT.glob(f"tests/{name}.py")) for name in SUITES[suite]]
     assert all(matches)
     selection = " and ".join(f"not ({repeat})" for repeat in REPEATS)
     command = [sys.executable, "-m", "pytest", "--verbose", "--durations=5", "-k", selection]

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import signal
-import time
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -263,7 +263,9 @@ def test_a_frozen_store_is_waited_for(mounts, scratch):
         run("fsfreeze", "--freeze", disk)
         try:
             starts = [spawn(*each.command("--yolo-timeout=0.5")) for each in containers]
-            time.sleep(4)
+            with pytest.raises(subprocess.TimeoutExpired):
+                starts[0].wait(timeout=4)
+            assert [start.poll() for start in starts] == [None] * len(starts)
         finally:
             run("fsfreeze", "--unfreeze", disk)
         for container, start in zip(containers, starts, strict=True):

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from harness import BLOCK, KIB, MIB, one_line, read, read_direct, wait_until, write_seeded
+from harness import BLOCK, KIB, MIB, one_line, read, wait_until, write_seeded
 from harness.capturing import hits
 
 
@@ -100,16 +100,3 @@ def test_memory_is_the_blocks_and_little_more_and_returns_at_unload(mount, sourc
     assert size <= used() <= 1.05 * size + 32 * MIB
     mount.ctl("unload", "boot")
     wait_until(lambda: used() <= 32 * MIB, "the memory to return")
-
-
-def test_the_least_recently_booted_image_leaves_first(mounts, source):
-    mount = mounts(options=["ram_max=2M"])
-    for seed, name in enumerate("abc"):
-        write_seeded(source / name, MIB, seed)
-    for name in "ab":
-        mount.capture(name, read(name, 0, MIB))
-    read_direct(mount.path / "a", 0, MIB)
-    mount.capture("c", read("c", 0, MIB))
-    states = {name: image["state"] for name, image in mount.images().items()}
-    assert states == {"a": "ready", "b": "unloaded", "c": "ready"}
-    assert mount.status()["ram_bytes"] == 2 * MIB

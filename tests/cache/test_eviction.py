@@ -193,3 +193,15 @@ def test_status_gives_each_images_hits_and_last_boot(mount, base):
     assert (image["hit_bytes"], image["miss_bytes"], image["hit_ratio"]) == (MIB, 3 * MIB, 0.25)
     assert image["last_boot"] >= int(base.stat().st_mtime)
     assert "25.0%" in mount.ctl("status").stdout
+
+
+def test_the_least_recently_booted_image_leaves_first(mounts, source):
+    mount = mounts(options=["ram_max=2M"])
+    for seed, name in enumerate("abc"):
+        write_seeded(source / name, MIB, seed)
+    for name in "ab":
+        mount.capture(name, read(name, 0, MIB))
+    read_direct(mount.path / "a", 0, MIB)
+    mount.capture("c", read("c", 0, MIB))
+    assert states(mount.status()) == {"a": "ready", "b": "unloaded", "c": "ready"}
+    assert mount.status()["ram_bytes"] == 2 * MIB

@@ -1,4 +1,4 @@
-"""Each finding of yoloctl doctor is caused for real, and goes away when its mend is followed."""
+"""Each finding of yoloctl doctor is caused for real, and goes away when its fix is followed."""
 
 import json
 import os
