@@ -200,7 +200,7 @@ fill_holes(uint8_t *pages, size_t count)
 
 /*
  * A loader reads a program's first page more than once. The second read takes the mark away again
- * if the page is still in another processor's batch of new pages. A short script has no other page.
+ * if the page is still in another processor's batch of new pages.
  */
 static void
 add_first_page_of_program(int fd, const char *path, uint8_t *pages, size_t count)
@@ -208,7 +208,7 @@ add_first_page_of_program(int fd, const char *path, uint8_t *pages, size_t count
     struct stat status;
     bool is_program = strstr(path, ".so") || (fstat(fd, &status) == 0 && status.st_mode & S_IXUSR);
 
-    if (is_program && (count == 1 || memchr(pages, 1, count)))
+    if (is_program && memchr(pages, 1, count))
         pages[0] = 1;
 }
 
