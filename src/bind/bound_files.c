@@ -57,14 +57,14 @@ yolo_bound_file_unref(YoloBoundFile *file)
         file->owner->pins--;
     yolo_spare_free(file->pin);
     g_clear_pointer(&file->map, yolo_map_unref);
-    g_ptr_array_unref(file->image_files);
+    g_ptr_array_unref(file->loaded_files);
     g_free(file);
 }
 
 static bool
-is_serving(const YoloLoadedFile *image_file)
+is_serving(const YoloLoadedFile *loaded_file)
 {
-    return image_file->binding->state == YOLO_BINDING_SERVED;
+    return loaded_file->binding->state == YOLO_BINDING_SERVED;
 }
 
 static void
@@ -72,9 +72,9 @@ rebuild_map(YoloBoundFile *file)
 {
     g_autoptr(GPtrArray) serving = g_ptr_array_new();
 
-    for (guint i = 0; i < file->image_files->len; i++) {
-        if (is_serving(file->image_files->pdata[i]))
-            g_ptr_array_add(serving, file->image_files->pdata[i]);
+    for (guint i = 0; i < file->loaded_files->len; i++) {
+        if (is_serving(file->loaded_files->pdata[i]))
+            g_ptr_array_add(serving, file->loaded_files->pdata[i]);
     }
     g_clear_pointer(&file->map, yolo_map_unref);
     if (serving->len > 0)
@@ -82,43 +82,43 @@ rebuild_map(YoloBoundFile *file)
 }
 
 static void
-unlink_image_file(YoloLoadedFile *image_file)
+unlink_loaded_file(YoloLoadedFile *loaded_file)
 {
-    if (is_serving(image_file))
-        image_file->binding->state = YOLO_BINDING_KNOWN;
-    image_file->bound_file = NULL;
-    image_file->equal_count = 0;
+    if (is_serving(loaded_file))
+        loaded_file->binding->state = YOLO_BINDING_KNOWN;
+    loaded_file->bound_file = NULL;
+    loaded_file->equal_count = 0;
 }
 
 /* Takes the file out of the table. The caller gets the table's reference. */
 static YoloBoundFile *
 drop(YoloBoundFiles *bound_files, YoloBoundFile *file)
 {
-    for (guint i = 0; i < file->image_files->len; i++) {
-        unlink_image_file(file->image_files->pdata[i]);
-        yolo_bound_request_verify(bound_files, file->image_files->pdata[i]);
+    for (guint i = 0; i < file->loaded_files->len; i++) {
+        unlink_loaded_file(file->loaded_files->pdata[i]);
+        yolo_bound_request_verify(bound_files, file->loaded_files->pdata[i]);
     }
-    g_ptr_array_set_size(file->image_files, 0);
+    g_ptr_array_set_size(file->loaded_files, 0);
     g_hash_table_remove(bound_files->files, &file->fingerprint);
     return file;
 }
 
-/* Returns the image file's file, dropped, if no other image file has it. */
+/* If no other loaded file is attached to its source file, drops that and returns it. */
 static YoloBoundFile *
-detach(YoloBoundFiles *bound_files, YoloLoadedFile *image_file)
+detach(YoloBoundFiles *bound_files, YoloLoadedFile *loaded_file)
 {
-    YoloBoundFile *file = image_file->bound_file;
+    YoloBoundFile *file = loaded_file->bound_file;
 
     if (!file)
         return NULL;
-    unlink_image_file(image_file);
-    g_ptr_array_remove(file->image_files, image_file);
+    unlink_loaded_file(loaded_file);
+    g_ptr_array_remove(file->loaded_files, loaded_file);
     rebuild_map(file);
-    return file->image_files->len == 0 ? drop(bound_files, file) : NULL;
+    return file->loaded_files->len == 0 ? drop(bound_files, file) : NULL;
 }
 
 static void
-attach(YoloBoundFiles *bound_files, YoloLoadedFile *image_file, const YoloFingerprint *fingerprint)
+attach(YoloBoundFiles *bound_files, YoloLoadedFile *loaded_file, const YoloFingerprint *fingerprint)
 {
     YoloBoundFile *file = g_hash_table_lookup(bound_files->files, fingerprint);
 
@@ -130,24 +130,24 @@ attach(YoloBoundFiles *bound_files, YoloLoadedFile *image_file, const YoloFinger
             .fingerprint = *fingerprint,
             .previous = *fingerprint,
             .version = ++bound_files->serial,
-            .image_files = g_ptr_array_new(),
+            .loaded_files = g_ptr_array_new(),
         };
         g_hash_table_insert(bound_files->files, &file->fingerprint, file);
     }
-    g_ptr_array_add(file->image_files, image_file);
-    image_file->bound_file = file;
+    g_ptr_array_add(file->loaded_files, loaded_file);
+    loaded_file->bound_file = file;
 }
 
 static void
-start_serving(YoloLoadedFile *image_file)
+start_serving(YoloLoadedFile *loaded_file)
 {
-    image_file->binding->fingerprint = image_file->bound_file->fingerprint;
-    image_file->binding->state = YOLO_BINDING_SERVED;
-    image_file->equal_count = 0;
-    for (uint32_t position = 0; position < image_file->block_count; position++)
-        image_file->equal_count += yolo_binding_is_equal(image_file->binding, position);
-    g_clear_pointer(&image_file->reason, g_free);
-    rebuild_map(image_file->bound_file);
+    loaded_file->binding->fingerprint = loaded_file->bound_file->fingerprint;
+    loaded_file->binding->state = YOLO_BINDING_SERVED;
+    loaded_file->equal_count = 0;
+    for (uint32_t position = 0; position < loaded_file->block_count; position++)
+        loaded_file->equal_count += yolo_binding_is_equal(loaded_file->binding, position);
+    g_clear_pointer(&loaded_file->reason, g_free);
+    rebuild_map(loaded_file->bound_file);
 }
 
 YoloMap *
@@ -168,7 +168,7 @@ find_outdated(YoloBoundFiles *bound_files, const YoloFingerprint *seen)
 {
     YoloBoundFile *file = g_hash_table_lookup(bound_files->files, seen);
 
-    if (file && file->retimed)
+    if (file && file->retiming)
         return file->unleased && !yolo_fingerprint_same_data(seen, &file->fingerprint) ? file
                                                                                        : NULL;
     if (!file || yolo_fingerprint_equal(seen, &file->fingerprint) ||
@@ -217,19 +217,19 @@ yolo_bound_add(YoloBoundFiles *bound_files, YoloLoadedImage *loaded)
     pthread_rwlock_wrlock(&bound_files->lock);
     g_ptr_array_add(bound_files->loaded_images, loaded);
     for (uint32_t file = 0; file < loaded->index->file_count; file++) {
-        YoloLoadedFile *image_file = &loaded->copies[0][file];
-        const YoloFingerprint *bound = &image_file->binding->fingerprint;
+        YoloLoadedFile *loaded_file = &loaded->copies[0][file];
+        const YoloFingerprint *bound = &loaded_file->binding->fingerprint;
         const YoloBoundFile *other = g_hash_table_lookup(bound_files->files, bound);
 
         /* They differ if the predecessor died halfway through a retime. */
-        if (is_serving(image_file) &&
+        if (is_serving(loaded_file) &&
             (!other || yolo_fingerprint_equal(&other->fingerprint, bound))) {
-            attach(bound_files, image_file, bound);
-            start_serving(image_file);
+            attach(bound_files, loaded_file, bound);
+            start_serving(loaded_file);
         } else {
-            unlink_image_file(image_file);
+            unlink_loaded_file(loaded_file);
         }
-        yolo_bound_request_verify(bound_files, image_file);
+        yolo_bound_request_verify(bound_files, loaded_file);
     }
     pthread_rwlock_unlock(&bound_files->lock);
 }
@@ -248,24 +248,24 @@ yolo_bound_remove(YoloBoundFiles *bound_files, YoloLoadedImage *loaded)
 }
 
 void
-yolo_bound_move(YoloBoundFiles *bound_files, YoloLoadedFile *image_file, const char *path)
+yolo_bound_move(YoloBoundFiles *bound_files, YoloLoadedFile *loaded_file, const char *path)
 {
-    GHashTable *by_path = image_file->loaded->by_path;
+    GHashTable *by_path = loaded_file->loaded->by_path;
 
-    if (g_strcmp0(image_file->path, path) == 0)
+    if (g_strcmp0(loaded_file->path, path) == 0)
         return;
     pthread_rwlock_wrlock(&bound_files->lock);
 
     /* What it serves stays right, and may be the same file by a new name. */
-    g_autoptr(YoloBoundFile) dropped = path ? NULL : detach(bound_files, image_file);
-    if (image_file->path && g_hash_table_lookup(by_path, image_file->path) == image_file)
-        g_hash_table_remove(by_path, image_file->path);
-    g_clear_pointer(&image_file->reason, g_free);
-    g_free(image_file->path);
-    image_file->path = g_strdup(path);
+    g_autoptr(YoloBoundFile) dropped = path ? NULL : detach(bound_files, loaded_file);
+    if (loaded_file->path && g_hash_table_lookup(by_path, loaded_file->path) == loaded_file)
+        g_hash_table_remove(by_path, loaded_file->path);
+    g_clear_pointer(&loaded_file->reason, g_free);
+    g_free(loaded_file->path);
+    loaded_file->path = g_strdup(path);
     if (path) {
-        g_hash_table_replace(by_path, image_file->path, image_file);
-        yolo_bound_request_verify(bound_files, image_file);
+        g_hash_table_replace(by_path, loaded_file->path, loaded_file);
+        yolo_bound_request_verify(bound_files, loaded_file);
     }
     pthread_rwlock_unlock(&bound_files->lock);
 }
@@ -282,7 +282,7 @@ pin(YoloBoundFiles *bound_files, YoloBoundFile *file, int fd)
 }
 
 YoloBindState
-yolo_bind_begin(YoloBoundFiles *bound_files, YoloLoadedFile *image_file, int fd, YoloFileHome home,
+yolo_bind_begin(YoloBoundFiles *bound_files, YoloLoadedFile *loaded_file, int fd, YoloFileHome home,
                 const YoloFingerprint *seen)
 {
     g_autoptr(YoloBoundFile) outdated = NULL;
@@ -293,63 +293,63 @@ yolo_bind_begin(YoloBoundFiles *bound_files, YoloLoadedFile *image_file, int fd,
         yolo_bound_check_mount(bound_files, seen, home.inner_mount);
     pthread_rwlock_wrlock(&bound_files->lock);
     YoloBoundFile *file = g_hash_table_lookup(bound_files->files, seen);
-    if (!file || image_file->bound_file != file || find_outdated(bound_files, seen)) {
+    if (!file || loaded_file->bound_file != file || find_outdated(bound_files, seen)) {
         if (file && !yolo_fingerprint_equal(&file->fingerprint, seen))
             outdated = drop(bound_files, file);
-        left = detach(bound_files, image_file);
-        attach(bound_files, image_file, seen);
-        image_file->bound_file->inner_mount = home.inner_mount;
-        image_file->needs_verify = false;
-        bind_state = yolo_binding_applies(image_file->binding, home.epoch, seen)
+        left = detach(bound_files, loaded_file);
+        attach(bound_files, loaded_file, seen);
+        loaded_file->bound_file->inner_mount = home.inner_mount;
+        loaded_file->needs_verify = false;
+        bind_state = yolo_binding_applies(loaded_file->binding, home.epoch, seen)
                          ? YOLO_BIND_KNOWN
                          : YOLO_BIND_UNKNOWN;
     }
-    g_autoptr(YoloBoundFile) binding_begun = yolo_bound_file_ref(image_file->bound_file);
+    g_autoptr(YoloBoundFile) entered = yolo_bound_file_ref(loaded_file->bound_file);
     pthread_rwlock_unlock(&bound_files->lock);
 
     /* A descriptor would keep an inner mount from being unmounted. */
-    if (!image_file->in_layer && !home.inner_mount)
-        pin(bound_files, binding_begun, fd);
+    if (!loaded_file->in_layer && !home.inner_mount)
+        pin(bound_files, entered, fd);
     return bind_state;
 }
 
 bool
-yolo_bind_commit(YoloBoundFiles *bound_files, YoloLoadedFile *image_file)
+yolo_bind_commit(YoloBoundFiles *bound_files, YoloLoadedFile *loaded_file)
 {
     pthread_rwlock_wrlock(&bound_files->lock);
-    bool binding_begun = image_file->bound_file != NULL;
-    if (binding_begun)
-        start_serving(image_file);
+    bool still_attached = loaded_file->bound_file != NULL;
+    if (still_attached)
+        start_serving(loaded_file);
     pthread_rwlock_unlock(&bound_files->lock);
-    return binding_begun;
+    return still_attached;
 }
 
 void
-yolo_bind_abort(YoloBoundFiles *bound_files, YoloLoadedFile *image_file, const GError *why)
+yolo_bind_abort(YoloBoundFiles *bound_files, YoloLoadedFile *loaded_file, const GError *why)
 {
     pthread_rwlock_wrlock(&bound_files->lock);
-    g_autoptr(YoloBoundFile) dropped = detach(bound_files, image_file);
-    g_free(image_file->reason);
-    image_file->reason = g_strdup(why->message);
+    g_autoptr(YoloBoundFile) dropped = detach(bound_files, loaded_file);
+    g_free(loaded_file->reason);
+    loaded_file->reason = g_strdup(why->message);
 
     /* With no wake-up: it is tried again when the wait runs out. */
     if (g_error_matches(why, G_IO_ERROR, G_IO_ERROR_BUSY) ||
         g_error_matches(why, G_IO_ERROR, G_IO_ERROR_TOO_MANY_OPEN_FILES)) {
-        image_file->needs_verify = true;
+        loaded_file->needs_verify = true;
         bound_files->any_needs_verify = true;
     }
     pthread_rwlock_unlock(&bound_files->lock);
 }
 
 void
-yolo_bound_remember(YoloBoundFiles *bound_files, const YoloLoadedFile *image_file)
+yolo_bound_remember(YoloBoundFiles *bound_files, const YoloLoadedFile *loaded_file)
 {
     pthread_rwlock_rdlock(&bound_files->lock);
     g_autofree YoloBinding *copy =
-        g_memdup2(image_file->binding, yolo_binding_size(image_file->block_count));
+        g_memdup2(loaded_file->binding, yolo_binding_size(loaded_file->block_count));
     pthread_rwlock_unlock(&bound_files->lock);
 
-    bool failing = !yolo_loaded_file_remember(image_file, copy, bound_files->store);
+    bool failing = !yolo_loaded_file_remember(loaded_file, copy, bound_files->store);
     if (!atomic_exchange(&bound_files->store_failing, failing) && failing)
         g_warning("cannot save bindings in %s/.state: %s; files will be compared again at the "
                   "next mount",
@@ -357,17 +357,17 @@ yolo_bound_remember(YoloBoundFiles *bound_files, const YoloLoadedFile *image_fil
 }
 
 void
-yolo_bound_learn(YoloBoundFiles *bound_files, YoloLoadedFile *image_file, YoloBinding *binding)
+yolo_bound_learn(YoloBoundFiles *bound_files, YoloLoadedFile *loaded_file, YoloBinding *binding)
 {
     size_t start = offsetof(YoloBinding, checksum);
 
     pthread_rwlock_wrlock(&bound_files->lock);
-    image_file->binding->state = YOLO_BINDING_NONE;
-    memcpy((char *)image_file->binding + start, (char *)binding + start,
-           yolo_binding_size(image_file->block_count) - start);
-    image_file->binding->state = YOLO_BINDING_KNOWN;
+    loaded_file->binding->state = YOLO_BINDING_NONE;
+    memcpy((char *)loaded_file->binding + start, (char *)binding + start,
+           yolo_binding_size(loaded_file->block_count) - start);
+    loaded_file->binding->state = YOLO_BINDING_KNOWN;
     pthread_rwlock_unlock(&bound_files->lock);
-    yolo_bound_remember(bound_files, image_file);
+    yolo_bound_remember(bound_files, loaded_file);
 }
 
 void
@@ -406,32 +406,32 @@ yolo_bound_poll(YoloBoundFiles *bound_files)
 }
 
 static char *
-explain(const YoloLoadedFile *image_file)
+explain(const YoloLoadedFile *loaded_file)
 {
-    const YoloImageFile *file = &image_file->loaded->index->files[image_file->file];
-    g_autofree char *path = yolo_printable(image_file->path ? image_file->path : file->path);
+    const YoloImageFile *file = &loaded_file->loaded->index->files[loaded_file->file];
+    g_autofree char *path = yolo_printable(loaded_file->path ? loaded_file->path : file->path);
 
-    if (!image_file->path)
+    if (!loaded_file->path)
         return g_strdup_printf("%s: its layer is not in the source", path);
-    if (is_serving(image_file))
+    if (is_serving(loaded_file))
         return g_strdup_printf("%s: %u of %u blocks differ from the source; capture it again", path,
-                               image_file->block_count - image_file->equal_count,
-                               image_file->block_count);
+                               loaded_file->block_count - loaded_file->equal_count,
+                               loaded_file->block_count);
     return g_strdup_printf("%s: %s", path,
-                           image_file->reason ? image_file->reason : "not yet compared");
+                           loaded_file->reason ? loaded_file->reason : "not yet compared");
 }
 
-/* Of the image files for this file, the one that serves most. */
+/* Of the copies of this file of the index, the one that serves the most blocks. */
 static const YoloLoadedFile *
-best_image_file(const YoloLoadedImage *loaded, uint32_t file)
+best_loaded_file(const YoloLoadedImage *loaded, uint32_t file)
 {
     const YoloLoadedFile *best = &loaded->copies[0][file];
 
     for (uint32_t copy = 1; copy < loaded->copy_count; copy++) {
-        const YoloLoadedFile *image_file = &loaded->copies[copy][file];
+        const YoloLoadedFile *loaded_file = &loaded->copies[copy][file];
 
-        if (!best->path || image_file->equal_count > best->equal_count)
-            best = image_file;
+        if (!best->path || loaded_file->equal_count > best->equal_count)
+            best = loaded_file;
     }
     return best;
 }
@@ -443,12 +443,12 @@ yolo_bound_summarize(YoloBoundFiles *bound_files, const YoloLoadedImage *loaded)
 
     pthread_rwlock_rdlock(&bound_files->lock);
     for (uint32_t file = 0; file < loaded->index->file_count; file++) {
-        const YoloLoadedFile *image_file = best_image_file(loaded, file);
+        const YoloLoadedFile *loaded_file = best_loaded_file(loaded, file);
 
-        summary.bound_files += image_file->equal_count > 0;
-        summary.bound_blocks += image_file->equal_count;
-        if (!summary.reason && image_file->equal_count < image_file->block_count)
-            summary.reason = explain(image_file);
+        summary.bound_files += loaded_file->equal_count > 0;
+        summary.bound_blocks += loaded_file->equal_count;
+        if (!summary.reason && loaded_file->equal_count < loaded_file->block_count)
+            summary.reason = explain(loaded_file);
     }
     pthread_rwlock_unlock(&bound_files->lock);
     return summary;

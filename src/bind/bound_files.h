@@ -1,7 +1,7 @@
 /*
  * Which source files are served, and from what. This is all of the cache that requests touch.
  *
- * One lock guards it and the guarded parts of every image file, and is never held across I/O. A
+ * One lock guards it and the guarded parts of every loaded file, and is never held across I/O. A
  * file is entered before it is examined, and a writer opens its descriptor before it calls
  * yolo_bound_invalidate(). So either the binder's lease meets the writer, or the writer meets the
  * binder's entry.
@@ -86,12 +86,12 @@ void yolo_bound_begin_opening(YoloBoundFiles *bound_files);
 void yolo_bound_end_opening(YoloBoundFiles *bound_files);
 bool yolo_bound_is_opening(const YoloBoundFiles *bound_files);
 
-/* Image files that a predecessor served are served at once, and all need verifying. */
+/* Loaded files that a predecessor served are served at once, and all need verifying. */
 void yolo_bound_add(YoloBoundFiles *bound_files, YoloLoadedImage *loaded);
 void yolo_bound_remove(YoloBoundFiles *bound_files, YoloLoadedImage *loaded);
 
-/* Has the image file bound to the file at `path` from now on, or to none. */
-void yolo_bound_move(YoloBoundFiles *bound_files, YoloLoadedFile *image_file, const char *path);
+/* Has the loaded file bound to the file at `path` from now on, or to none. */
+void yolo_bound_move(YoloBoundFiles *bound_files, YoloLoadedFile *loaded_file, const char *path);
 
 void yolo_bound_set_tops(YoloBoundFiles *bound_files, YoloLoadedImage *loaded, GStrv tops);
 
@@ -121,25 +121,23 @@ GHashTable *yolo_bound_take_match_requests(YoloBoundFiles *bound_files);
 bool yolo_bound_await_stable(YoloBoundFiles *bound_files, int fd, const YoloFingerprint *seen,
                              GError **error);
 
-/* Clears the image file's `needs_verify`, and returns whether it was. */
-bool yolo_bound_take_needs_verify(YoloBoundFiles *bound_files, YoloLoadedFile *image_file);
+/* Clears the loaded file's `needs_verify`, and returns whether it was set. */
+bool yolo_bound_take_needs_verify(YoloBoundFiles *bound_files, YoloLoadedFile *loaded_file);
 
-/* Whether any image file may have come to need verifying since the last call. */
+/* Whether any loaded file may have come to need verifying since the last call. */
 bool yolo_bound_take_any_needs_verify(YoloBoundFiles *bound_files);
 
 /* Whether to keep the paths that are booted, for images that are not loaded. At first it does. */
 void yolo_bound_collect_load_requests(YoloBoundFiles *bound_files, bool collect);
 
-/* Moves those paths to `load_requests`, which frees its keys and values, each with its int64_t
- * time. */
+/* Moves those paths, each with its int64_t time, to `load_requests`, which must free both. */
 void yolo_bound_take_load_requests(YoloBoundFiles *bound_files, GHashTable *load_requests);
 
-/* Waits until an image file needs verifying, a path is wanted or there is a match request, for at
- * most this long. */
+/* Waits at most this long for a file to verify, a load request or a match request. */
 void yolo_bound_await(YoloBoundFiles *bound_files, int64_t microseconds);
 
 typedef enum {
-    YOLO_BIND_SERVED,  /* the image file serves this version of the file already */
+    YOLO_BIND_SERVED,  /* the loaded file serves this version of the file already */
     YOLO_BIND_KNOWN,   /* its binding applies */
     YOLO_BIND_UNKNOWN, /* it has to be compared */
 } YoloBindState;
@@ -150,19 +148,20 @@ typedef struct {
 } YoloFileHome;
 
 /* Enters the file, open as `fd`. Unless it is served, one of the next two calls must follow. */
-YoloBindState yolo_bind_begin(YoloBoundFiles *bound_files, YoloLoadedFile *image_file, int fd,
+YoloBindState yolo_bind_begin(YoloBoundFiles *bound_files, YoloLoadedFile *loaded_file, int fd,
                               YoloFileHome home, const YoloFingerprint *seen);
 
-/* Serves the image file, unless the file was invalidated since yolo_bind_begin(). */
-bool yolo_bind_commit(YoloBoundFiles *bound_files, YoloLoadedFile *image_file);
+/* Serves the loaded file, unless the file was invalidated since yolo_bind_begin(). */
+bool yolo_bind_commit(YoloBoundFiles *bound_files, YoloLoadedFile *loaded_file);
 
-/* Stops serving the image file, and notes why. It still needs verifying if it was busy, or for want
- * of descriptors.
+/*
+ * Stops serving the loaded file, and notes why. It is tried again if the source file was busy, or
+ * if descriptors ran out.
  */
-void yolo_bind_abort(YoloBoundFiles *bound_files, YoloLoadedFile *image_file, const GError *why);
+void yolo_bind_abort(YoloBoundFiles *bound_files, YoloLoadedFile *loaded_file, const GError *why);
 
-/* Replaces the binding of an image file that is not served, here and in the store. */
-void yolo_bound_learn(YoloBoundFiles *bound_files, YoloLoadedFile *image_file,
+/* Replaces the binding of a loaded file that is not served, here and in the store. */
+void yolo_bound_learn(YoloBoundFiles *bound_files, YoloLoadedFile *loaded_file,
                       YoloBinding *binding);
 
 /* Lets go of the files that have changed or been deleted, without reading the disk. */

@@ -14,11 +14,11 @@ struct YoloBoundFile {
     YoloFingerprint previous;    /* before the last retime; a slow observer may still report it */
     uint64_t version;
     uint64_t inner_mount;
-    GPtrArray *image_files; /* those that serve it, and the one that is being bound */
-    YoloMap *map;           /* NULL until an image file serves it */
+    GPtrArray *loaded_files; /* those that serve it, and the one that is being bound */
+    YoloMap *map;            /* NULL until a loaded file serves it */
     YoloSpare
         *_Atomic pin; /* O_PATH, or NULL; keeps the inode and its parents in the kernel's cache */
-    bool retimed;     /* a retime is under way, so the fingerprint may differ and the data not */
+    bool retiming;    /* a retime is under way, so the fingerprint may differ and the data not */
     bool unleased;    /* that retime holds no lease, so the size and the mtime must not differ */
 };
 
@@ -49,10 +49,10 @@ void yolo_bound_file_unref(YoloBoundFile *file);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(YoloBoundFile, yolo_bound_file_unref)
 
 /* Needs the lock. */
-void yolo_bound_request_verify(YoloBoundFiles *bound_files, YoloLoadedFile *image_file);
+void yolo_bound_request_verify(YoloBoundFiles *bound_files, YoloLoadedFile *loaded_file);
 
 /* Takes the lock itself. */
 bool yolo_bound_is_assumed_unwritten(YoloBoundFiles *bound_files, const YoloFingerprint *seen);
 
-/* Writes a copy of the image file's binding to the store. Call it without the lock. */
-void yolo_bound_remember(YoloBoundFiles *bound_files, const YoloLoadedFile *image_file);
+/* Writes a copy of the loaded file's binding to the store. Call it without the lock. */
+void yolo_bound_remember(YoloBoundFiles *bound_files, const YoloLoadedFile *loaded_file);

@@ -7,9 +7,9 @@ enum {
 };
 
 void
-yolo_bound_request_verify(YoloBoundFiles *bound_files, YoloLoadedFile *image_file)
+yolo_bound_request_verify(YoloBoundFiles *bound_files, YoloLoadedFile *loaded_file)
 {
-    image_file->needs_verify = true;
+    loaded_file->needs_verify = true;
     if (!atomic_exchange(&bound_files->any_needs_verify, true))
         sem_post(&bound_files->wake);
 }
@@ -75,16 +75,17 @@ yolo_bound_open_event(YoloBoundFiles *bound_files, const YoloFingerprint *file, 
     pthread_rwlock_wrlock(&bound_files->lock);
     for (guint i = 0; i < bound_files->loaded_images->len; i++) {
         const YoloLoadedImage *loaded = bound_files->loaded_images->pdata[i];
-        YoloLoadedFile *image_file = file ? g_hash_table_lookup(loaded->by_path, path) : NULL;
+        YoloLoadedFile *loaded_file = file ? g_hash_table_lookup(loaded->by_path, path) : NULL;
 
-        if (file ? image_file && booting : has_top(loaded, path))
+        if (file ? loaded_file && booting : has_top(loaded, path))
             loaded->usage->wanted_at = loaded->usage->booted_at = now;
-        if (image_file && (!image_file->bound_file ||
-                           !yolo_fingerprint_same_file(&image_file->bound_file->fingerprint, file)))
-            yolo_bound_request_verify(bound_files, image_file);
-        known |= image_file && image_file->equal_count > image_file->block_count / 2 &&
-                 !image_file->needs_verify;
-        sought |= image_file != NULL;
+        if (loaded_file &&
+            (!loaded_file->bound_file ||
+             !yolo_fingerprint_same_file(&loaded_file->bound_file->fingerprint, file)))
+            yolo_bound_request_verify(bound_files, loaded_file);
+        known |= loaded_file && loaded_file->equal_count > loaded_file->block_count / 2 &&
+                 !loaded_file->needs_verify;
+        sought |= loaded_file != NULL;
     }
 
     bool candidate = file && g_hash_table_contains(bound_files->sizes, size_key(file->size));
@@ -202,11 +203,11 @@ yolo_bound_touched_paths(YoloBoundFiles *bound_files, const char *top_layer)
 }
 
 bool
-yolo_bound_take_needs_verify(YoloBoundFiles *bound_files, YoloLoadedFile *image_file)
+yolo_bound_take_needs_verify(YoloBoundFiles *bound_files, YoloLoadedFile *loaded_file)
 {
     pthread_rwlock_wrlock(&bound_files->lock);
-    bool needs_verify = image_file->needs_verify;
-    image_file->needs_verify = false;
+    bool needs_verify = loaded_file->needs_verify;
+    loaded_file->needs_verify = false;
     pthread_rwlock_unlock(&bound_files->lock);
     return needs_verify;
 }

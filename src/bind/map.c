@@ -34,16 +34,16 @@ add_block(GArray *spans, YoloLoadedImage *loaded, const YoloImageExtent *extent,
 }
 
 static void
-add_image_file(GArray *spans, const YoloLoadedFile *image_file)
+add_loaded_file(GArray *spans, const YoloLoadedFile *loaded_file)
 {
     uint32_t position = 0;
 
-    for (uint32_t i = 0; i < image_file->extent_count; i++) {
-        const YoloImageExtent *extent = &image_file->extents[i];
+    for (uint32_t i = 0; i < loaded_file->extent_count; i++) {
+        const YoloImageExtent *extent = &loaded_file->extents[i];
 
         for (uint32_t block = 0; block < extent->count; block++) {
-            if (yolo_binding_is_equal(image_file->binding, position++))
-                add_block(spans, image_file->loaded, extent, block);
+            if (yolo_binding_is_equal(loaded_file->binding, position++))
+                add_block(spans, loaded_file->loaded, extent, block);
         }
     }
 }
@@ -80,7 +80,8 @@ clip(GArray *spans, uint64_t size)
 }
 
 YoloMap *
-yolo_map_new(GPtrArray *image_files, const YoloFingerprint *file, uint64_t version, uint64_t serial)
+yolo_map_new(GPtrArray *loaded_files, const YoloFingerprint *file, uint64_t version,
+             uint64_t serial)
 {
     YoloMap *map = g_new(YoloMap, 1);
 
@@ -93,13 +94,13 @@ yolo_map_new(GPtrArray *image_files, const YoloFingerprint *file, uint64_t versi
         .spans = g_array_new(FALSE, FALSE, sizeof(YoloSpan)),
         .loaded_images = g_ptr_array_new_with_free_func((GDestroyNotify)yolo_loaded_image_unref),
     };
-    for (guint i = 0; i < image_files->len; i++) {
-        const YoloLoadedFile *image_file = image_files->pdata[i];
+    for (guint i = 0; i < loaded_files->len; i++) {
+        const YoloLoadedFile *loaded_file = loaded_files->pdata[i];
 
-        add_image_file(map->spans, image_file);
-        g_ptr_array_add(map->loaded_images, yolo_loaded_image_ref(image_file->loaded));
+        add_loaded_file(map->spans, loaded_file);
+        g_ptr_array_add(map->loaded_images, yolo_loaded_image_ref(loaded_file->loaded));
     }
-    if (image_files->len > 1)
+    if (loaded_files->len > 1)
         g_array_sort(map->spans, compare_spans);
     clip(map->spans, map->size);
     return map;

@@ -26,8 +26,8 @@ typedef struct {
     GPtrArray *loaded_images;
 } YoloMap;
 
-/* Joins the equal blocks of `image_files`, which are bound to this file. */
-YoloMap *yolo_map_new(GPtrArray *image_files, const YoloFingerprint *file, uint64_t version,
+/* Joins the equal blocks of `loaded_files`, which are bound to this file. */
+YoloMap *yolo_map_new(GPtrArray *loaded_files, const YoloFingerprint *file, uint64_t version,
                       uint64_t serial);
 YoloMap *yolo_map_ref(YoloMap *map);
 void yolo_map_unref(YoloMap *map);

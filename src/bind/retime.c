@@ -31,9 +31,9 @@ yolo_retime_begin(YoloBoundFiles *bound_files, int fd)
     YoloRetime *retime = NULL;
     pthread_rwlock_wrlock(&bound_files->lock);
     YoloBoundFile *file = g_hash_table_lookup(bound_files->files, &before);
-    if (file && file->map && !file->retimed &&
+    if (file && file->map && !file->retiming &&
         yolo_fingerprint_equal(&file->fingerprint, &before)) {
-        file->retimed = true;
+        file->retiming = true;
         file->unleased = unleased;
         retime = g_new(YoloRetime, 1);
         *retime = (YoloRetime){yolo_bound_file_ref(file), g_steal_fd(&leased)};
@@ -42,7 +42,8 @@ yolo_retime_begin(YoloBoundFiles *bound_files, int fd)
     return retime;
 }
 
-/* Moves the file and its bindings to `after`. Returns the image files, each with its image held. */
+/* Moves the file and its bindings to `after`. Returns the loaded files, each with its image held.
+ */
 static GPtrArray *
 carry_over(YoloBoundFile *file, const YoloFingerprint *after)
 {
@@ -52,14 +53,14 @@ carry_over(YoloBoundFile *file, const YoloFingerprint *after)
     file->previous = file->fingerprint;
     file->fingerprint.modified = after->modified;
     file->fingerprint.changed = after->changed;
-    file->retimed = false;
-    for (guint i = 0; i < file->image_files->len; i++) {
-        YoloLoadedFile *image_file = file->image_files->pdata[i];
+    file->retiming = false;
+    for (guint i = 0; i < file->loaded_files->len; i++) {
+        YoloLoadedFile *loaded_file = file->loaded_files->pdata[i];
 
-        if (image_file->binding->state == YOLO_BINDING_SERVED) {
-            image_file->binding->fingerprint = file->fingerprint;
-            yolo_loaded_image_ref(image_file->loaded);
-            g_ptr_array_add(moved, image_file);
+        if (loaded_file->binding->state == YOLO_BINDING_SERVED) {
+            loaded_file->binding->fingerprint = file->fingerprint;
+            yolo_loaded_image_ref(loaded_file->loaded);
+            g_ptr_array_add(moved, loaded_file);
         }
     }
     pthread_rwlock_unlock(&file->owner->lock);
@@ -85,9 +86,9 @@ yolo_retime_end(YoloRetime *retime)
     g_autoptr(GPtrArray) moved = carry_over(file, &after);
     yolo_close(&leased);
     for (guint i = 0; i < moved->len; i++) {
-        const YoloLoadedFile *image_file = moved->pdata[i];
+        const YoloLoadedFile *loaded_file = moved->pdata[i];
 
-        yolo_bound_remember(file->owner, image_file);
-        yolo_loaded_image_unref(image_file->loaded);
+        yolo_bound_remember(file->owner, loaded_file);
+        yolo_loaded_image_unref(loaded_file->loaded);
     }
 }

@@ -118,12 +118,12 @@ loaded_new(const YoloImageHome *home, const void *index_bytes, size_t index_size
     loaded->tops[0] = index->layer_count > 0 ? g_strdup(index->layers[0].path) : NULL;
     make_copy(loaded, loaded->copy_count++);
     for (uint32_t file = 0; file < index->file_count; file++) {
-        YoloLoadedFile *image_file = &loaded->copies[0][file];
+        YoloLoadedFile *loaded_file = &loaded->copies[0][file];
 
-        image_file->path =
+        loaded_file->path =
             yolo_image_source_path(index, index->files[file].root, index->files[file].path);
-        g_hash_table_replace(loaded->by_path, image_file->path, image_file);
-        loaded->bindings_size += yolo_binding_size(image_file->block_count);
+        g_hash_table_replace(loaded->by_path, loaded_file->path, loaded_file);
+        loaded->bindings_size += yolo_binding_size(loaded_file->block_count);
     }
     return loaded;
 }
@@ -157,11 +157,12 @@ recall_bindings(YoloLoadedImage *loaded, uint32_t copy, const char *store)
         yolo_pread_all(fd, loaded->copies[copy]->binding, loaded->bindings_size,
                        copy * loaded->bindings_size);
     for (uint32_t file = 0; file < loaded->index->file_count; file++) {
-        const YoloLoadedFile *image_file = &loaded->copies[copy][file];
-        bool sealed = yolo_binding_is_sealed(
-            image_file->binding, yolo_binding_size(image_file->block_count), &loaded->digest, file);
+        const YoloLoadedFile *loaded_file = &loaded->copies[copy][file];
+        bool sealed = yolo_binding_is_sealed(loaded_file->binding,
+                                             yolo_binding_size(loaded_file->block_count),
+                                             &loaded->digest, file);
 
-        image_file->binding->state = sealed ? YOLO_BINDING_KNOWN : YOLO_BINDING_NONE;
+        loaded_file->binding->state = sealed ? YOLO_BINDING_KNOWN : YOLO_BINDING_NONE;
     }
 }
 
@@ -258,15 +259,16 @@ yolo_loaded_image_block(const YoloLoadedImage *loaded, const YoloImageExtent *ex
 }
 
 bool
-yolo_loaded_file_remember(const YoloLoadedFile *image_file, YoloBinding *binding, const char *store)
+yolo_loaded_file_remember(const YoloLoadedFile *loaded_file, YoloBinding *binding,
+                          const char *store)
 {
-    const YoloLoadedImage *loaded = image_file->loaded;
+    const YoloLoadedImage *loaded = loaded_file->loaded;
     g_auto(YoloFd) fd = yolo_store_open_state(store, loaded->name, YOLO_STATE_BINDINGS, true);
-    size_t size = yolo_binding_size(image_file->block_count);
+    size_t size = yolo_binding_size(loaded_file->block_count);
     ptrdiff_t offset =
-        (char *)image_file->binding - (char *)loaded->copies[image_file->copy]->binding;
+        (char *)loaded_file->binding - (char *)loaded->copies[loaded_file->copy]->binding;
 
     yolo_binding_seal(binding, size, &loaded->digest);
     return fd >= 0 && yolo_pwrite_all(fd, binding, size,
-                                      image_file->copy * loaded->bindings_size + (uint64_t)offset);
+                                      loaded_file->copy * loaded->bindings_size + (uint64_t)offset);
 }

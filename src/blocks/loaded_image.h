@@ -3,7 +3,7 @@
  * piece of shared memory that a successor takes over without reading the store or the source. A
  * block that has no slot is read from the store.
  *
- * It is reference counted. The bindings and the image files marked so are guarded by the lock of
+ * It is reference counted. The bindings and the loaded files marked so are guarded by the lock of
  * bound_files.h; the rest is atomic, or never changes once the image has its digest.
  */
 #pragma once
@@ -34,7 +34,7 @@ typedef struct {
     char *path;                /* in the source, or NULL; whoever binds may read it freely */
     YoloBoundFile *bound_file; /* the source file that it serves, if any */
     uint32_t equal_count;      /* blocks that it serves */
-    bool needs_verify;         /* to be bound at the next chance */
+    bool needs_verify;         /* to be verified and bound at the next chance */
     char *reason;              /* why that last failed */
 } YoloLoadedFile;
 
@@ -55,8 +55,8 @@ struct YoloLoadedImage {
     YoloUsage *usage;
 
     /*
-     * A copy has an image file for each file of the index. Only the first has its bindings in the
-     * shared memory; the others are for copies, and a successor gets theirs from the store.
+     * copies[n][file] is that file of the index at its location number n. Only copies[0] has its
+     * bindings in the shared memory; a successor gets the others' from the store.
      */
     YoloLoadedFile *copies[YOLO_MAX_LOCATIONS];
     _Atomic uint32_t copy_count;
@@ -108,11 +108,10 @@ bool yolo_loaded_image_is_filling(const YoloLoadedImage *loaded);
 /* Valid for as long as the image is. */
 GBytes *yolo_loaded_image_index_bytes(const YoloLoadedImage *loaded);
 
-/* Adds a copy of the image's files that have no paths, with the bindings that the store remembers.
- */
+/* Appends to `copies`. The new files have the bindings that the store remembers, and no paths. */
 void yolo_loaded_image_add_copy(YoloLoadedImage *loaded, const char *store);
 
-/* The image files of all copies, numbered through. */
+/* The loaded files of all copies, numbered through. */
 size_t yolo_loaded_image_file_count(const YoloLoadedImage *loaded);
 YoloLoadedFile *yolo_loaded_image_file(const YoloLoadedImage *loaded, size_t number);
 
@@ -120,7 +119,6 @@ YoloLoadedFile *yolo_loaded_image_file(const YoloLoadedImage *loaded, size_t num
 const uint8_t *yolo_loaded_image_block(const YoloLoadedImage *loaded, const YoloImageExtent *extent,
                                        uint32_t block, uint8_t *spare);
 
-/* Seals `binding`, a copy of the image file's, and writes it to the store. Returns false with
- * errno. */
-bool yolo_loaded_file_remember(const YoloLoadedFile *image_file, YoloBinding *binding,
+/* Seals `binding`, a duplicate of the file's, and saves it. Returns false with errno. */
+bool yolo_loaded_file_remember(const YoloLoadedFile *loaded_file, YoloBinding *binding,
                                const char *store);

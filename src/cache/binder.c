@@ -26,13 +26,13 @@ typedef struct {
 
 /* How many blocks follow one another in the file from `block` of extent `i` on. */
 static size_t
-piece_length(const YoloLoadedFile *image_file, uint32_t i, uint64_t block)
+piece_length(const YoloLoadedFile *loaded_file, uint32_t i, uint64_t block)
 {
-    uint64_t end = image_file->extents[i].block + image_file->extents[i].count;
+    uint64_t end = loaded_file->extents[i].block + loaded_file->extents[i].count;
 
-    while (++i < image_file->extent_count && image_file->extents[i].block == end &&
+    while (++i < loaded_file->extent_count && loaded_file->extents[i].block == end &&
            end - block < PIECE_BLOCKS)
-        end += image_file->extents[i].count;
+        end += loaded_file->extents[i].count;
     return MIN(end - block, PIECE_BLOCKS);
 }
 
@@ -50,21 +50,21 @@ read_piece(YoloCache *cache, Piece *piece, uint64_t first, size_t blocks, GError
 }
 
 static YoloBinding *
-compare(YoloCache *cache, const YoloLoadedFile *image_file, int fd, uint64_t epoch,
+compare(YoloCache *cache, const YoloLoadedFile *loaded_file, int fd, uint64_t epoch,
         const YoloFingerprint *fingerprint, GError **error)
 {
     g_autofree YoloBinding *binding =
-        yolo_binding_new(image_file->file, image_file->block_count, epoch, fingerprint);
+        yolo_binding_new(loaded_file->file, loaded_file->block_count, epoch, fingerprint);
     g_autofree uint8_t *data =
-        g_malloc_n(MIN(image_file->block_count, PIECE_BLOCKS), YOLO_BLOCK_SIZE);
+        g_malloc_n(MIN(loaded_file->block_count, PIECE_BLOCKS), YOLO_BLOCK_SIZE);
     Piece piece = {.fd = fd, .data = data};
     uint8_t spare[YOLO_BLOCK_SIZE];
     uint32_t position = 0;
 
     yolo_bound_end_opening(cache->bound_files);
     cache->state->comparisons++;
-    for (uint32_t i = 0; i < image_file->extent_count; i++) {
-        const YoloImageExtent *extent = &image_file->extents[i];
+    for (uint32_t i = 0; i < loaded_file->extent_count; i++) {
+        const YoloImageExtent *extent = &loaded_file->extents[i];
 
         for (uint32_t n = 0; n < extent->count; n++, position++) {
             uint64_t block = extent->block + n;
@@ -72,10 +72,10 @@ compare(YoloCache *cache, const YoloLoadedFile *image_file, int fd, uint64_t epo
             if (block * YOLO_BLOCK_SIZE >= fingerprint->size)
                 return g_steal_pointer(&binding);
             if (block >= piece.end &&
-                !read_piece(cache, &piece, block, piece_length(image_file, i, block), error))
+                !read_piece(cache, &piece, block, piece_length(loaded_file, i, block), error))
                 return NULL;
 
-            const uint8_t *stored = yolo_loaded_image_block(image_file->loaded, extent, n, spare);
+            const uint8_t *stored = yolo_loaded_image_block(loaded_file->loaded, extent, n, spare);
             if (!stored) {
                 yolo_fail(error, "its boot image cannot be read");
                 return NULL;
@@ -103,27 +103,27 @@ home_of(YoloCache *cache, int fd, const char *path)
 }
 
 void
-yolo_bind_assume(YoloCache *cache, YoloLoadedFile *image_file, const char *path,
+yolo_bind_assume(YoloCache *cache, YoloLoadedFile *loaded_file, const char *path,
                  YoloBinding *binding)
 {
     g_auto(YoloFd) fd = yolo_open_beneath(cache->source_fd, path);
 
     binding->epoch = home_of(cache, fd, path).epoch;
-    yolo_bound_learn(cache->bound_files, image_file, binding);
+    yolo_bound_learn(cache->bound_files, loaded_file, binding);
 }
 
 static bool
-try_to_bind(YoloCache *cache, YoloLoadedFile *image_file, YoloSyncer *syncer, GError **error)
+try_to_bind(YoloCache *cache, YoloLoadedFile *loaded_file, YoloSyncer *syncer, GError **error)
 {
     YoloFingerprint fingerprint;
-    g_auto(YoloFd) fd = yolo_stable_open(cache->source_fd, image_file->path, &fingerprint, error);
+    g_auto(YoloFd) fd = yolo_stable_open(cache->source_fd, loaded_file->path, &fingerprint, error);
 
     if (fd < 0)
         return false;
 
-    YoloFileHome home = home_of(cache, fd, image_file->path);
+    YoloFileHome home = home_of(cache, fd, loaded_file->path);
     YoloBindState bind_state =
-        yolo_bind_begin(cache->bound_files, image_file, fd, home, &fingerprint);
+        yolo_bind_begin(cache->bound_files, loaded_file, fd, home, &fingerprint);
     if (bind_state == YOLO_BIND_SERVED)
         return true;
     if (!yolo_bound_await_stable(cache->bound_files, fd, &fingerprint, error))
@@ -135,7 +135,7 @@ try_to_bind(YoloCache *cache, YoloLoadedFile *image_file, YoloSyncer *syncer, GE
     g_autofree YoloBinding *binding = NULL;
     if (bind_state == YOLO_BIND_UNKNOWN) {
         binding = yolo_stable_sync(syncer, fd, &fingerprint, error)
-                      ? compare(cache, image_file, fd, home.epoch, &fingerprint, error)
+                      ? compare(cache, loaded_file, fd, home.epoch, &fingerprint, error)
                       : NULL;
         if (!binding)
             return false;
@@ -143,22 +143,22 @@ try_to_bind(YoloCache *cache, YoloLoadedFile *image_file, YoloSyncer *syncer, GE
     if (!yolo_stable_confirm(fd, &fingerprint, error))
         return false;
     if (binding)
-        yolo_bound_learn(cache->bound_files, image_file, binding);
-    return yolo_bind_commit(cache->bound_files, image_file) ||
+        yolo_bound_learn(cache->bound_files, loaded_file, binding);
+    return yolo_bind_commit(cache->bound_files, loaded_file) ||
            yolo_stable_fail_busy(error, "it changed while it was being read");
 }
 
 /* Returns false if it is worth trying again. */
 static bool
-bind_image_file(YoloCache *cache, YoloLoadedFile *image_file, YoloSyncer *syncer)
+bind_loaded_file(YoloCache *cache, YoloLoadedFile *loaded_file, YoloSyncer *syncer)
 {
     g_autoptr(GError) error = NULL;
 
-    if (image_file->in_layer && image_file->loaded->pinned)
+    if (loaded_file->in_layer && loaded_file->loaded->pinned)
         return true;
-    if (image_file->path && !try_to_bind(cache, image_file, syncer, &error))
-        yolo_bind_abort(cache->bound_files, image_file, error);
-    image_file->loaded->missed_a_file |= g_error_matches(error, G_IO_ERROR, G_IO_ERROR_NOT_FOUND);
+    if (loaded_file->path && !try_to_bind(cache, loaded_file, syncer, &error))
+        yolo_bind_abort(cache->bound_files, loaded_file, error);
+    loaded_file->loaded->missed_a_file |= g_error_matches(error, G_IO_ERROR, G_IO_ERROR_NOT_FOUND);
     return !g_error_matches(error, G_IO_ERROR, G_IO_ERROR_BUSY);
 }
 
@@ -168,10 +168,10 @@ yolo_bind_unverified(YoloCache *cache, YoloLoadedImage *loaded)
     YoloSyncer syncer = {0};
 
     for (size_t i = 0; i < yolo_loaded_image_file_count(loaded); i++) {
-        YoloLoadedFile *image_file = yolo_loaded_image_file(loaded, i);
+        YoloLoadedFile *loaded_file = yolo_loaded_image_file(loaded, i);
 
-        if (yolo_bound_take_needs_verify(cache->bound_files, image_file))
-            bind_image_file(cache, image_file, &syncer);
+        if (yolo_bound_take_needs_verify(cache->bound_files, loaded_file))
+            bind_loaded_file(cache, loaded_file, &syncer);
     }
 }
 
@@ -182,13 +182,13 @@ yolo_bind_all(YoloCache *cache, YoloLoadedImage *loaded)
     YoloSyncer syncer = {0};
 
     for (size_t i = 0; i < yolo_loaded_image_file_count(loaded); i++) {
-        YoloLoadedFile *image_file = yolo_loaded_image_file(loaded, i);
+        YoloLoadedFile *loaded_file = yolo_loaded_image_file(loaded, i);
 
         for (;;) {
             int64_t start = g_get_monotonic_time();
 
-            yolo_bound_take_needs_verify(cache->bound_files, image_file);
-            if (bind_image_file(cache, image_file, &syncer) || patience <= 0)
+            yolo_bound_take_needs_verify(cache->bound_files, loaded_file);
+            if (bind_loaded_file(cache, loaded_file, &syncer) || patience <= 0)
                 break;
             g_usleep(CLOSE_RETRY_US);
             patience -= g_get_monotonic_time() - start;

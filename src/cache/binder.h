@@ -5,12 +5,12 @@
 
 /* The caller holds the cache's `work` for all of these. */
 
-/* Gives the image file the binding that a capture has just made of the file at `path`. */
-void yolo_bind_assume(YoloCache *cache, YoloLoadedFile *image_file, const char *path,
+/* Gives the loaded file the binding that a capture has just made of the file at `path`. */
+void yolo_bind_assume(YoloCache *cache, YoloLoadedFile *loaded_file, const char *path,
                       YoloBinding *binding);
 
-/* Tries each image file that needs verifying, once. */
+/* Tries each loaded file that needs verifying, once. */
 void yolo_bind_unverified(YoloCache *cache, YoloLoadedImage *loaded);
 
-/* Tries every image file, and allows a moment for writers that are just closing. */
+/* Tries every loaded file, and allows a moment for writers that are just closing. */
 void yolo_bind_all(YoloCache *cache, YoloLoadedImage *loaded);

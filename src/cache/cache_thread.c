@@ -231,9 +231,9 @@ scan_some(YoloCache *cache)
     return yolo_scan_step(cache->scan);
 }
 
-/* Before anything is bound: a predecessor's image files have the recorded paths. */
+/* Before anything is bound: a predecessor's loaded files have the recorded paths. */
 static void
-location_adopted(YoloCache *cache)
+locate_adopted(YoloCache *cache)
 {
     YOLO_LOCK_SCOPE(&cache->work);
     g_autoptr(GPtrArray) images = yolo_images_list(cache);
@@ -356,7 +356,7 @@ run(void *cache)
 
     open_epochs(thread.cache);
     yolo_pool_populate(thread.cache->pool);
-    location_adopted(thread.cache);
+    locate_adopted(thread.cache);
     thread.load_requests = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
     for (;;) {
         while (load_some(&thread))

@@ -13,7 +13,7 @@ typedef enum {
     YOLO_IMAGE_LOADED,
     YOLO_IMAGE_UNLOADED, /* on request */
     YOLO_IMAGE_DAMAGED,
-    YOLO_IMAGE_EVICTED, /* unloaded until it is wanted */
+    YOLO_IMAGE_EVICTED, /* unloaded until it is wanted: for room, or its files are missing */
 } YoloImageState;
 
 /* What an image is for, and where that is; see locations.h. */
@@ -119,5 +119,8 @@ void yolo_images_settle(YoloCache *cache, YoloImageRecord *image);
 
 void yolo_images_unload(YoloCache *cache, YoloImageRecord *image, YoloImageState state,
                         const char *reason);
+
+/* Unloads the image, and marks it as one to be loaded again. */
 void yolo_images_reload(YoloCache *cache, YoloImageRecord *image);
+
 void yolo_images_delete(YoloCache *cache, YoloImageRecord *image);

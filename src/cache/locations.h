@@ -1,5 +1,5 @@
 /*
- * Puts an image's locations into effect: what its image files are compared with, which paths want
+ * Puts an image's locations into effect: what its loaded files are compared with, which paths want
  * it, and whether it is worth loading. The caller holds the cache's `work`, unless it says
  * otherwise.
  */
@@ -35,7 +35,7 @@ bool yolo_locations_review(YoloCache *cache, YoloImageRecord *image) G_GNUC_WARN
 /* Call this after any change of the locations. */
 bool yolo_locations_commit(YoloCache *cache, YoloImageRecord *image) G_GNUC_WARN_UNUSED_RESULT;
 
-/* Points the image files of an image that has just been admitted at the locations. */
+/* Points the loaded files of an image that has just been admitted at the locations. */
 void yolo_locations_apply(YoloCache *cache, YoloImageRecord *image);
 
 /* Fails with G_IO_ERROR_NOT_MOUNTED if the source has nothing for this prepared image. */

@@ -134,11 +134,11 @@ note_tried(YoloMatcher *matcher, uint64_t attempt)
 }
 
 static void
-location(YoloMatcher *matcher, const Seeker *seeker, const char *path)
+add_location(YoloMatcher *matcher, const Seeker *seeker, const char *path)
 {
     YoloTargets *targets = seeker->image->locations->targets;
 
-    /* If it was renamed, its old copy is free, and has its binding. */
+    /* If it was renamed, its old entry in `copies` is free, and still has its binding. */
     yolo_target_review(targets, seeker->target, matcher->cache->source_fd);
     yolo_target_add_location(targets, seeker->target, matcher->cache->source_fd, path);
     if (yolo_locations_commit(matcher->cache, seeker->image))
@@ -222,7 +222,7 @@ yolo_matcher_try_file(YoloMatcher *matcher, const char *path, const YoloFingerpr
     if (any_new && fitting->len > IMAGES_PER_FILE)
         keep_likest(matcher, fitting, fd);
     for (guint i = 0; any_new && i < fitting->len; i++)
-        location(matcher, &g_array_index(fitting, Seeker, i), path);
+        add_location(matcher, &g_array_index(fitting, Seeker, i), path);
     note_tried(matcher, attempt);
 }
 
@@ -236,7 +236,7 @@ try_seekers(YoloMatcher *matcher, const GArray *seekers, const char *layer)
 
         if (!yolo_target_is_at(seeker->target, layer) &&
             yolo_target_fits(seeker->target, matcher->cache->source_fd, layer))
-            location(matcher, seeker, layer);
+            add_location(matcher, seeker, layer);
         found |= yolo_target_is_at(seeker->target, layer);
     }
     return found;
@@ -291,7 +291,7 @@ add_by_order(YoloTargets *targets, YoloTarget *target, int source_fd, const char
 
 /* Returns whether any image lines up. */
 static bool
-location_by_order(YoloMatcher *matcher, char *const *layers)
+locate_by_order(YoloMatcher *matcher, char *const *layers)
 {
     g_autoptr(GPtrArray) images = yolo_images_list(matcher->cache);
     uint32_t count = g_strv_length((char **)layers);
@@ -330,9 +330,9 @@ yolo_matcher_try_start(YoloMatcher *matcher, char *const *layers)
     note_tried(matcher, attempt);
 
     /* A start that has its image must not share the disk with a search. */
-    if (location_by_order(matcher, layers))
+    if (locate_by_order(matcher, layers))
         return;
     for (char *const *layer = layers; *layer; layer++)
         yolo_matcher_try_layer(matcher, *layer);
-    location_by_order(matcher, layers);
+    locate_by_order(matcher, layers);
 }

@@ -18,7 +18,7 @@ enum {
     ARRIVING_SECONDS = 600,
 
     /* Watching pauses this many times as long as it has worked. */
-    REST_FACTOR = 20,
+    PAUSE_FACTOR = 20,
 };
 
 /* A name in a watched directory that may still be growing. Times are monotonic. */
@@ -265,7 +265,7 @@ yolo_scan_poll(YoloScan *scan)
 {
     int64_t start = g_get_monotonic_time();
 
-    if (scan->planned.length > 0 || start - scan->polled_at < scan->worked * REST_FACTOR)
+    if (scan->planned.length > 0 || start - scan->polled_at < scan->worked * PAUSE_FACTOR)
         return;
     scan->names = 0;
     if (!is_needed(scan->cache)) {

@@ -21,7 +21,7 @@ enum {
     RETRIES = 4,
 
     /* Between two saves of container images, the thread pauses this many times as long. */
-    REST_FACTOR = 4,
+    PAUSE_FACTOR = 4,
 };
 
 /* A container image that has been started on FUSE. */
@@ -38,7 +38,7 @@ struct YoloLearning {
     YoloWorker *worker;
     GHashTable
         *saved_at; /* a file's path to the int64_t time of its last image; the thread's own */
-    int64_t rests_until;
+    int64_t paused_until;
 
     pthread_mutex_t lock;   /* guards what follows */
     GHashTable *containers; /* by the path of the top layer */
@@ -188,7 +188,7 @@ yolo_learning_note_start(YoloLearning *learning, const char *const *paths, const
     return yolo_recorder_view_id(container->recorder);
 }
 
-/* Running containers miss too, which no image can fix; so retries in vain stop it for an hour. */
+/* Running containers miss too, which no image can fix, so futile retries stop it for an hour. */
 static void
 judge_start(YoloLearning *learning, const char *path, Container *container)
 {
@@ -286,7 +286,7 @@ static void
 consider_start(YoloLearning *learning)
 {
     int64_t began = g_get_monotonic_time();
-    g_autoptr(YoloTrace) trace = began < learning->rests_until ? NULL : take_start(learning);
+    g_autoptr(YoloTrace) trace = began < learning->paused_until ? NULL : take_start(learning);
 
     if (!trace)
         return;
@@ -310,7 +310,7 @@ consider_start(YoloLearning *learning)
     save(learning, top, overflows ? trace : joined, max_blocks);
     if (yolo_trace_block_count(joined) > blocks)
         note_growth(learning, top);
-    learning->rests_until = began + (g_get_monotonic_time() - began) * (REST_FACTOR + 1);
+    learning->paused_until = began + (g_get_monotonic_time() - began) * (PAUSE_FACTOR + 1);
 }
 
 static GPtrArray *

@@ -39,8 +39,7 @@ bool yolo_fs_can_pass_through(void);
 /* How many open files a running capture would record, if their reads reached the daemon. */
 unsigned yolo_fs_count_unrecorded(YoloFs *fs);
 
-/* A container finds a layer at LAYER_DIR/NAME in the mount. The view id is 0 unless it is recorded.
- */
+/* A layer is at LAYER_DIR/NAME in the mount. The view id is 0 unless the start is recorded. */
 char *yolo_fs_layer_dir(YoloFs *fs);
 char *yolo_fs_layer_name(uint64_t layer, uint32_t view_id);
 

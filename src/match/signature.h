@@ -25,8 +25,7 @@ YoloSignature yolo_signature_of(const YoloImageIndex *index, uint32_t file);
 /* Whether the file has the size and the hint. Takes up to eight reads. */
 bool yolo_signature_fits(const YoloSignature *signature, int fd);
 
-/* A file that many signatures are held against, and the hash of the block that was read last, or 0.
- */
+/* A file that many signatures are tested on, and the hash of the last block read, or 0. */
 typedef struct {
     int fd;
     uint64_t block;

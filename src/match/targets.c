@@ -8,7 +8,7 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-/* The index's checksum; and each location's target, copy, identity and path. */
+/* The index's checksum; and each location's target, index, identity and path. */
 #define LOCATIONS_TYPE "(ta(uutay))"
 
 enum {
@@ -194,7 +194,7 @@ yolo_target_is_located(const YoloTarget *target)
     return false;
 }
 
-/* The first copy with this path, which may be NULL; or the number of copies. */
+/* The index of the first location with this path, which may be NULL, or the number of them. */
 static guint
 copy_of(const YoloTarget *target, const char *path)
 {

@@ -12,7 +12,7 @@
 #include "match/signature.h"
 
 typedef struct {
-    char *path;        /* NULL if it is vacant; its number is that of a copy of the image's files */
+    char *path;        /* NULL if it is vacant; its index is also that in the image's `copies` */
     uint64_t identity; /* of what was there */
 } YoloLocation;
 
@@ -45,7 +45,7 @@ void yolo_targets_remember(const YoloTargets *targets, const char *store, const 
 /* Whether a target that has signatures has no location. */
 bool yolo_targets_lack_a_location(const YoloTargets *targets);
 
-/* Where copy number `copy` of the target's image files looks, or NULL. */
+/* The path that copy number `copy` of the target is compared with, or NULL. */
 const char *yolo_target_path(const YoloTargets *targets, const YoloTarget *target, uint32_t copy);
 
 bool yolo_target_is_located(const YoloTarget *target);

@@ -113,7 +113,7 @@ typedef struct {
 } YoloListPlace;
 
 enum {
-    YOLO_LOCATIONS = 32
+    YOLO_LIST_PLACES = 32
 };
 
 typedef struct YoloBootDetector YoloBootDetector;
@@ -134,7 +134,7 @@ typedef struct {
     atomic_bool noatime[YOLO_FD_WRITE]; /* for each reader: the mount's options gave it O_NOATIME */
     atomic_bool has_hit; /* a read was answered without the source, and so left its atime */
     bool numbered;       /* its offsets are entries' numbers, for a 32-bit program */
-    YoloListPlace places[YOLO_LOCATIONS]; /* the last ones listed, as a ring */
+    YoloListPlace places[YOLO_LIST_PLACES]; /* the last ones listed, as a ring */
 
     /* Each worker builds the rest for itself. */
     YoloNode *node;

@@ -18,7 +18,7 @@ struct YoloWorkqueue {
     void *context;
 
     pthread_mutex_t lock;
-    pthread_cond_t prefilled;
+    pthread_cond_t not_empty;
     GQueue items;
     unsigned threads;
     unsigned waiting;
@@ -33,10 +33,10 @@ take(YoloWorkqueue *workqueue)
 
     workqueue->waiting++;
     while (workqueue->items.length == 0 &&
-           pthread_cond_timedwait(&workqueue->prefilled, &workqueue->lock, &deadline) != ETIMEDOUT)
+           pthread_cond_timedwait(&workqueue->not_empty, &workqueue->lock, &deadline) != ETIMEDOUT)
         continue;
     while (workqueue->items.length == 0 && workqueue->threads == 1)
-        pthread_cond_wait(&workqueue->prefilled, &workqueue->lock);
+        pthread_cond_wait(&workqueue->not_empty, &workqueue->lock);
     workqueue->waiting--;
     if (workqueue->items.length == 0)
         workqueue->threads--;
@@ -61,7 +61,7 @@ yolo_workqueue_new(const char *name, unsigned max_threads, YoloWork work, void *
     *workqueue = (YoloWorkqueue){
         .name = name, .max_threads = max_threads, .work = work, .context = context, .threads = 1};
     pthread_mutex_init(&workqueue->lock, NULL);
-    pthread_cond_init(&workqueue->prefilled, NULL);
+    pthread_cond_init(&workqueue->not_empty, NULL);
     if (!yolo_thread_start(name, run, workqueue))
         g_error("a worker cannot run without its %s thread", name);
     return workqueue;
@@ -75,5 +75,5 @@ yolo_workqueue_add(YoloWorkqueue *workqueue, void *item)
     g_queue_push_tail(&workqueue->items, item);
     if (workqueue->items.length > workqueue->waiting && workqueue->threads < workqueue->max_threads)
         workqueue->threads += yolo_thread_start(workqueue->name, run, workqueue);
-    pthread_cond_signal(&workqueue->prefilled);
+    pthread_cond_signal(&workqueue->not_empty);
 }

@@ -1,7 +1,7 @@
 /*
  * The kernel's page cache. It is kept across opens while the file stays the same, and a file's
- * recorded blocks are prefilled into it for a buffered boot: otherwise that would ask
- * for many of them a page at a time; see readahead.h.
+ * recorded blocks are prefilled into it for a buffered boot, which would otherwise ask for many of
+ * them a page at a time; see readahead.h.
  *
  * A prefill overwrites what the kernel has, dirty pages too, so prefills and writers exclude each
  * other. Prefilling and emptying wait for pending misses, so a node is marked busy for them instead

@@ -8,8 +8,7 @@ typedef struct {
     uint64_t end;
 } YoloRange;
 
-/* Leaves out `held`, whose pages the kernel has locked for a request that waits for this prefill.
- */
+/* Leaves out `held`, whose pages the kernel has locked for a request that waits for this call. */
 void yolo_prefill_map(YoloFs *fs, uint64_t node_id, const YoloMap *map, YoloRange held);
 
 /* Prefills the last byte of the file that `fd` reads, which raises the size that the kernel has. */

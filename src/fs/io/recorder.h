@@ -11,8 +11,7 @@
 YoloRecorder *yolo_recorder_start_for_layers(YoloFs *fs, const char *const *layers);
 uint32_t yolo_recorder_view_id(const YoloRecorder *recorder);
 
-/* Tells the captures of a start on these layers. Returns the view id for it, or 0 if there is none.
- */
+/* Tells the captures of a start on these layers. Returns its view id, or 0 if there is none. */
 uint32_t yolo_recorders_note_start(YoloFs *fs, const char *const *layers);
 
 /* Whether readahead is off. */

@@ -114,8 +114,8 @@ add_entries(fuse_req_t req, YoloHandle *handle, off_t position, GBytes *listing,
 
         /* The place that this reply began at has to last, for a replay. */
         if (handle->numbered) {
-            handle->places[next % YOLO_LOCATIONS] = (YoloListPlace){next, found->d_off};
-            if (next - position == YOLO_LOCATIONS - 1)
+            handle->places[next % YOLO_LIST_PLACES] = (YoloListPlace){next, found->d_off};
+            if (next - position == YOLO_LIST_PLACES - 1)
                 break;
         }
     }
@@ -170,7 +170,7 @@ read_entries(YoloFs *fs, YoloHandle *handle, off_t offset, size_t size, GBytes *
 static int
 find_place(YoloFs *fs, YoloHandle *handle, off_t number, off_t *offset)
 {
-    const YoloListPlace *place = &handle->places[number % YOLO_LOCATIONS];
+    const YoloListPlace *place = &handle->places[number % YOLO_LIST_PLACES];
 
     *offset = place->number == number ? place->offset : 0;
     if (place->number == number)
