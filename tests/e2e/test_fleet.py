@@ -105,11 +105,16 @@ def test_a_containers_first_start_is_served_in_another_engines_store(
         mount.wait_until(lambda status: status["images"][0][served] >= captured)
         extents = Extents(engine.layers(image), disk.filesystem)
         if layers == "native":
+            # The journal keeps blocks that were just written in the cache.
+            run("fsfreeze", "--freeze", disk.path)
+            run("fsfreeze", "--unfreeze", disk.path)
             host.make_cold()
         with mount.traffic() as traffic, disk.logging_reads() as reads:
             assert run(*command(host)).stdout == "started\n"
         if layers == "native":
-            assert extents.owners(reads) == []
+            # Only this start tells which layer is the one that gave no data.
+            (unread,) = (top for top in engine.layers(image) if (top / "unread").exists())
+            assert [path for path in extents.owners(reads) if path != unread] == []
         else:
             assert traffic.hit + traffic.prefill > MIB
             assert traffic.miss <= MISS_SHARE_LIMIT * (traffic.hit + traffic.prefill)
