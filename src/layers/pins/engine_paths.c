@@ -12,9 +12,9 @@ enum {
 };
 
 /* The engine puts its own in the place of these. */
-static const char *const replaced[] = {"dev/console",     "dev/pts",   "dev/shm",
-                                       "etc/hostname",    "etc/hosts", "etc/mtab",
-                                       "etc/resolv.conf", "proc",      "sys"};
+static const char *const replaced[] = {"dev/console", "dev/pts",  "dev/shm",         "etc/hostname",
+                                       "etc/hosts",   "etc/mtab", "etc/resolv.conf", "proc",
+                                       "run",         "sys"};
 
 static const char *const accounts[] = {"etc/group", "etc/passwd"};
 
