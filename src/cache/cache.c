@@ -412,7 +412,7 @@ describe(YoloCache *cache, YoloImageRecord *image)
     status.compared = image->state == YOLO_IMAGE_LOADED && !image->pinned;
     status.bound_files = summary.bound_files;
     status.bound_bytes = (uint64_t)summary.bound_blocks * YOLO_BLOCK_SIZE;
-    if (image->pinned) {
+    if (image->pinned && image->locations) {
         status.ram_bytes = status.pinned_bytes = image->locations->pin_summary.bytes;
         status.pinned_names = image->locations->pin_summary.names;
     } else if (!cache->state->settings.on_ssd) {
