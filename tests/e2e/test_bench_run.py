@@ -129,25 +129,33 @@ def test_the_ranges_that_missed_are_listed(bench):
 
 
 def test_other_work_is_counted_and_the_experiments_own_is_not_even_if_it_detaches():
-    """In a PID namespace, where nothing else runs. It raises its limits, as stress-ng does."""
+    """In a PID namespace, where nothing else runs and a shell reaps the orphans.
+
+    The load raises its limits, as stress-ng does.
+    """
     script = """
-import os, subprocess
+import os, subprocess, time
 from yolobench import other_work
-burn = "read; while (( $(cut -d' ' -f14 /proc/$$/stat) < 3 )); do : {1..9999}; done; echo; read"
+burn = "read; while (( $(cut -d' ' -f14 /proc/$$/stat) < 20 )); do : {1..9999}; done; echo $$; read"
 burn = "ulimit -Sx hard; " + burn
 def start():
     return subprocess.Popen(["env", "-i", "setsid", "-f", "bash", "-c", burn], stdin=-1, stdout=-1)
 other = start()
 other_work.mark_descendants()
-def counted(child):
+def counted(child, ends=False):
+    begin = time.monotonic()
     with other_work.measuring() as shares:
-        os.write(child.stdin.fileno(), b"\\n"), child.stdout.readline()
-    child.communicate(), os.wait()
-    return shares["other_cpu_utilisation"] > 0
-print(counted(other), counted(start()))
+        os.write(child.stdin.fileno(), b"\\n")
+        pid = int(child.stdout.readline())
+        if ends:
+            child.communicate()
+            while os.path.exists(f"/proc/{pid}"):
+                time.sleep(0.01)
+    return shares["other_cpu_utilisation"] * os.cpu_count() * (time.monotonic() - begin) > 0.1
+print(counted(other), counted(start()), counted(start(), ends=True))
 """
-    printed = run("unshare", "--pid", "--fork", "--mount-proc", *PYTHON, script).stdout
-    assert printed.split() == ["True", "False"]
+    namespace = ("unshare", "--pid", "--fork", "--mount-proc", "bash", "-c", '"$@"; exit', "init")
+    assert run(*namespace, *PYTHON, script).stdout.split() == ["True", "False", "False"]
 
 
 def test_a_commands_end_is_seen_without_polling_which_would_round_its_time_up(monkeypatch):

@@ -23,13 +23,18 @@ def mark_descendants() -> None:
 
 def _others_ticks() -> int:
     """With those of the children that they have reaped. Kernel threads do the experiment's I/O."""
-    ticks = 0
+    stats: dict[int, list[bytes]] = {}
     for pid in filter(str.isdecimal, os.listdir("/proc")):
         with suppress(OSError):
             fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
             if not int(fields[6]) & PF_KTHREAD and not _is_marked(pid):
-                ticks += sum(map(int, fields[11:15]))
-    return ticks
+                stats[int(pid)] = fields
+    ticks = sum(int(each) for fields in stats.values() for each in fields[11:13])
+    # What has detached from the experiment is reaped by init, or by another of its ancestors.
+    ancestor = os.getppid()
+    while ancestor in stats:
+        ancestor = int(stats.pop(ancestor)[1])
+    return ticks + sum(int(each) for fields in stats.values() for each in fields[13:15])
 
 
 def _is_marked(pid: str) -> bool:
