@@ -2,11 +2,11 @@
 
 #include "base/lock.h"
 #include "layers/pins/engine_paths.h"
+#include "match/scan.h"
 
-/* No event marks the removal of a cgroup that owns some pages, or the end of unpacking a layer. */
+/* No event marks the removal of a cgroup that owns some pages. */
 enum {
-    RETRY_US = 10 * G_USEC_PER_SEC,
-    UNPACKING_US = 600 * G_USEC_PER_SEC,
+    RETRY_US = 10 * G_USEC_PER_SEC
 };
 
 typedef struct {
@@ -141,7 +141,7 @@ yolo_pinning_needs_renewal(const YoloCachedImage *image)
         return true;
 
     /* The wait for missing files doubles with each retry that finds none. */
-    if (summary->shortfall == YOLO_PINS_WHOLE && lacks_files && fruitless < UNPACKING_US &&
+    if (summary->shortfall == YOLO_PINS_WHOLE && lacks_files && fruitless < YOLO_UNPACKING_US &&
         waited > MAX(RETRY_US, fruitless))
         return true;
     return image->loaded->usage->wanted_at > image->pinned_at &&

@@ -13,9 +13,6 @@ enum {
     MAX_ARRIVALS = 4096,
     STEP_US = 10000,
 
-    /* No event marks the end of unpacking a layer, so a new name is retried for this long. */
-    ARRIVING_SECONDS = 600,
-
     /* Watching pauses this many times as long as it has worked. */
     PAUSE_FACTOR = 20,
 };
@@ -104,7 +101,7 @@ note_arrival(YoloScan *scan, const char *path)
 
     if (g_hash_table_size(scan->arrivals) < MAX_ARRIVALS &&
         !g_hash_table_contains(scan->arrivals, path) && look_at(scan, path, &status) &&
-        age_of(&status) / G_USEC_PER_SEC < ARRIVING_SECONDS) {
+        age_of(&status) < YOLO_UNPACKING_US) {
         Arrival arrival = {.changed_at = g_get_monotonic_time() - age_of(&status)};
 
         g_hash_table_insert(scan->arrivals, g_strdup(path), g_memdup2(&arrival, sizeof arrival));
@@ -244,7 +241,7 @@ plan_arrival(void *path, void *value, void *context)
     arrival->changed_at = MAX(arrival->changed_at, now - age_of(&status));
     arrival->retry_at = now + (now - arrival->changed_at) / 8;
     g_queue_push_tail(&scan->planned, g_strdup(path));
-    return (now - arrival->changed_at) / G_USEC_PER_SEC >= ARRIVING_SECONDS;
+    return now - arrival->changed_at >= YOLO_UNPACKING_US;
 }
 
 void

@@ -7,6 +7,11 @@
 
 #include "match/matcher.h"
 
+/* No event marks the end of unpacking a layer, so what it lacks is looked for this long. */
+enum {
+    YOLO_UNPACKING_US = 600 * G_USEC_PER_SEC
+};
+
 typedef struct YoloScan YoloScan;
 
 YoloScan *yolo_scan_new(const YoloLocationTable *table, YoloMatcher *matcher);
