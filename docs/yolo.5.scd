@@ -345,7 +345,8 @@ Each layer has a line of length 0 too, whose path ends in a slash.
 
 With *--times* it prints only the reads, cut wherever the time changes, each
 after its seconds since the first read, or after "-", and a tab. The parser takes
-that form too, and keeps the times up to the first read that has none.
+that form too, with tabs and any number of decimals, and keeps the times up to the
+first read that has none.
 
 In a path, \\x and two hexadecimal digits stand for one byte. That is how these
 are printed: control characters, bytes that are not UTF-8, a space at either

@@ -428,8 +428,8 @@ Those lines are for people. Warnings and errors go to standard error.
 	Print the offset, length and path of each run of blocks, in first-read order.
 	*--times* puts first the seconds since the first read, or *-* if the image
 	does not have them. With *--text*, _FILE_ is a trace in any form that *build*
-	takes, in which the paths may be left out. Its rows are checked and printed
-	one for one.
+	takes, in which rows without a time may leave out the path. Its rows are
+	checked and printed one for one.
 
 *inspect*, *verify* and *trace* take a mountpoint and the name of one of its boot
 images, or the path of a boot image's file, which needs no mount.

@@ -149,7 +149,7 @@ split_line(const char *at, GString *const *fields, GError **error)
     at += strspn(at, BLANKS ",;");
     if (*at && *at != '#')
         return yolo_fail(error, "more than offset, length and path; put a path that holds the "
-                                "separator in double quotes");
+                                "separator in double quotes, and a tab after a time");
     return true;
 }
 
@@ -236,21 +236,46 @@ is_spreadsheet_error(const char *line)
     return g_strv_contains(errors, field);
 }
 
-/* Takes a time as yolo_trace_print_row() writes it, if there is one. Returns what follows. */
+static bool
+holds_two_numbers_and_a_path(const char *text)
+{
+    char first = '#';
+
+    return sscanf(text, "%*[0-9]%*[\t]%*[0-9]%*[\t] %c", &first) == 1 && first != '#';
+}
+
+/* Takes a time if there is one, and returns what follows. A spreadsheet drops a time's zeros. */
 static const char *
 scan_time(const char *line, int64_t *milliseconds)
 {
     size_t whole = strspn(line, DIGITS);
+    const char *fraction = line + whole + (line[whole] == '.');
+    size_t decimals = strspn(fraction, DIGITS);
 
     *milliseconds = -1;
     if (g_str_has_prefix(line, "-\t"))
         return line + 2;
-    if (whole == 0 || whole > MAX_SECONDS_DIGITS || line[whole] != '.' ||
-        strspn(line + whole + 1, DIGITS) != 3 || line[whole + 4] != '\t')
+    if (whole == 0 || whole > MAX_SECONDS_DIGITS || fraction[decimals] != '\t' ||
+        (decimals == 0 && !holds_two_numbers_and_a_path(fraction + 1)))
         return line;
-    *milliseconds =
-        g_ascii_strtoll(line, NULL, 10) * 1000 + g_ascii_strtoll(line + whole + 1, NULL, 10);
-    return line + whole + 5;
+    *milliseconds = g_ascii_strtoll(line, NULL, 10);
+    for (size_t i = 0; i < 3; i++)
+        *milliseconds = *milliseconds * 10 + (i < decimals ? fraction[i] - '0' : 0);
+    return fraction + decimals + 1;
+}
+
+/*
+ * Where paths are optional, three numbers may be a time and a read, or hold a number such as
+ * "4.096" or "4 096". They are a read of a file named by digits only in the form that yoloctl
+ * prints.
+ */
+static bool
+is_three_numbers(const char *line, bool has_time, uint64_t offset, const char *path)
+{
+    if (has_time || !*path)
+        return has_time && !*path;
+    return !path[strspn(path, DIGITS " ")] && !strchr(line, '"') &&
+           !(strchr(line, '\t') && offset % YOLO_BLOCK_SIZE == 0);
 }
 
 typedef struct {
@@ -292,11 +317,9 @@ parse_line(Parser *parser, const char *text, size_t size, GError **error)
     if (path->len == 0 && parser->needs_paths)
         return yolo_fail(error, "the path is missing; a line is offset, length, path");
 
-    /* Or the number "4.096" or "4 096" would pass for two columns. */
-    if (path->len == 0 ? rest != line
-                       : !parser->needs_paths && !path->str[strspn(path->str, DIGITS " ")] &&
-                             !strpbrk(line, "\t\""))
-        return yolo_fail(error, "more than two numbers; write each as plain digits");
+    if (!parser->needs_paths && is_three_numbers(line, rest != line, row.offset, path->str))
+        return yolo_fail(error, "three numbers are ambiguous; write each number as plain digits, "
+                                "and give a row that has a time its path too");
     if (!unescape_path(path->str, error))
         return false;
     row.path = path->str;

@@ -77,6 +77,17 @@ test_leaving_out(void)
     expect_times(kept, "0.000\t0\t4096\ta\n0.020\t4096\t8192\ta\n1.500\t12288\t4096\ta\n");
 }
 
+static void
+test_times_from_a_spreadsheet(void)
+{
+    static const char text[] = "0\t0\t4096\ta\n0.5\t8192\t4096\ta\n2\t16384\t4096\ta\n"
+                               "2.0625\t24576\t4096\ta\n";
+    g_autoptr(YoloTrace) trace = yolo_trace_parse(text, strlen(text), NULL, NULL, NULL);
+
+    expect_times(trace, "0.000\t0\t4096\ta\n0.500\t8192\t4096\ta\n2.000\t16384\t4096\ta\n"
+                        "2.062\t24576\t4096\ta\n");
+}
+
 /* The steps are smaller than any that is kept, up to the latest time that there can be. */
 static void
 test_limit(void)
@@ -152,6 +163,7 @@ main(int argc, char **argv)
     g_test_init(&argc, &argv, NULL);
     g_test_add_func("/times/a-merge-keeps-those-of-the-first-boot", test_merge);
     g_test_add_func("/times/blocks-keep-theirs-when-others-are-left-out", test_leaving_out);
+    g_test_add_func("/times/spreadsheet", test_times_from_a_spreadsheet);
     g_test_add_func("/times/they-stay-precise-and-within-the-limit", test_limit);
     add_scratch_test("/times/an-image-keeps-them", test_round_trip, NULL);
     add_scratch_test("/times/wrong-ones-are-dropped-and-the-image-opens", test_crafted, NULL);
