@@ -323,6 +323,17 @@ def test_vmtouch_spares_the_disk_only_if_the_reader_uses_the_page_cache(bench):
     assert BOOT_BYTES <= buffered["memory_bytes"] < 16 * MIB
 
 
+def test_the_mounts_page_cache_counts_for_no_more_than_a_memory_limit_leaves(bench):
+    write_seeded(bench.directory / "my disk.raw", 96 * MIB)
+    (bench.directory / "reads.txt").write_text("".join(f"{at * MIB} {MIB}\n" for at in range(96)))
+    matrix = {"storage": "instant", "policy": "yolofs-ssd", "cache": "writeback"}
+    free, limited = (
+        each.measures["memory_bytes"] - each.measures["daemon_memory_bytes"]
+        for each in bench.run(REPLAY | matrix | {"memory_limit": [0, "64M"]})
+    )
+    assert limited < 64 * MIB < free
+
+
 @pytest.mark.full
 def test_neighbours_run_and_their_load_is_measured(bench):
     cases = [

@@ -69,8 +69,8 @@ def _checked(result: int, path: Path) -> int:
     return result
 
 
-def _map(path: Path) -> tuple[int, int]:
-    with path.open("rb") as file:
+def _map(path: Path, flags: int = 0) -> tuple[int, int]:
+    with os.fdopen(os.open(path, os.O_RDONLY | flags), "rb") as file:
         size = os.fstat(file.fileno()).st_size
         address = size and _libc.mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, file.fileno(), 0)
         return _checked(address, path), size
@@ -80,8 +80,9 @@ def _span(address: int, size: int) -> tuple[ctypes.c_void_p, ctypes.c_size_t]:
     return ctypes.c_void_p(address), ctypes.c_size_t(size)
 
 
-def resident_bytes(path: Path) -> int:
-    address, size = _map(path)
+def resident_bytes(path: Path, *, on_yolofs: bool = False) -> int:
+    """yolofs may prefill a file that is opened without O_DIRECT."""
+    address, size = _map(path, os.O_DIRECT if on_yolofs else 0)
     pages = ctypes.create_string_buffer(-(-size // mmap.PAGESIZE))
     if size:
         try:

@@ -172,5 +172,5 @@ class Streamed(Remote):
         hit, miss = hits_and_misses(self.mount.status())
         own = {"pull_seconds": self.pull_seconds, "hit_bytes": hit, "miss_bytes": miss}
         measures = super().measures()
-        measures["memory_bytes"] += hit + miss if self.workload.buffered(self.case) else 0
+        measures["memory_bytes"] += resident_bytes(self.mount.path / NAME, on_yolofs=True)
         return measures | own

@@ -8,7 +8,7 @@ from lab.pages import resident_bytes
 from lab.process import LabError
 from lab.yolofs import Daemon, hits_and_misses, yolofs
 
-from .factors import FUSE_LAYER_POLICIES, LEARNING_POLICIES
+from .factors import FUSE_LAYER_POLICIES, LEARNING_POLICIES, WITH_LAYERS
 from .machines.base import PULLED_STORE, await_learnt
 from .policies import Held, Policy
 from .programs import pinned
@@ -102,6 +102,14 @@ class Served(Held):
         if self.case.policy == "yolofs-ssd":
             evict_tree(self.top)
 
+    def _cached_on_mounts(self) -> int:
+        files = {
+            self.setting.seen(recording.source, each.path)
+            for recording in self.workload.recorded(self.case)
+            for each in recording.ranges
+        }
+        return sum(resident_bytes(path, on_yolofs=True) for path in files)
+
     def measures(self) -> dict[str, float]:
         statuses = [mount.status() for mount in self.mounts]
         hit, miss = hits_and_misses(*statuses)
@@ -120,8 +128,8 @@ class Served(Held):
             # mount's total counts once what several boot images pin.
             pins = sum(status["ram_bytes"] for status in statuses)
             return {"memory_bytes": memory - pins, **common}
-        # Opening a file of the mount, to count its pages, would bring more of them.
-        memory += hit + miss if self.workload.buffered(self.case) else 0
+        # An engine's layers are in a hidden directory of the mount, and no limit evicts them.
+        memory += hit + miss if self.case.machine in WITH_LAYERS else self._cached_on_mounts()
         if self.case.distinct:
             for status in statuses:
                 unshared = sum(image["ram_bytes"] for image in status["images"])

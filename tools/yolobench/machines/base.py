@@ -209,9 +209,6 @@ class Workload(ABC):
         """The engine, as `yoloctl binaries` takes it."""
         return []
 
-    def buffered(self, case: Case) -> bool:
-        return case.cache != "none"
-
     @abstractmethod
     def in_memory(self, setting: Setting) -> AbstractContextManager[Mapping[Path, Path]]:
         """Holds all that a boot may read in memory, and gives the views of the sources."""

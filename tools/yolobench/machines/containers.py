@@ -117,9 +117,6 @@ class Containers(Workload):
         engine = "containerd" if case.machine == "cri" else case.machine
         return [engine, *client, runtime, program("yolo-runc")]
 
-    def buffered(self, case: Case) -> bool:
-        return True
-
     @contextmanager
     def in_memory(self, setting: Setting) -> Iterator[Mapping[Path, Path]]:
         """The layers stay where the engine has them; `host` reads them."""

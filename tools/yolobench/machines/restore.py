@@ -19,7 +19,6 @@ from lab.guests import READY, Guest
 from lab.process import LabError
 
 from .. import catalogue
-from ..factors import Case
 from . import inside
 from .base import Machine, Setting
 from .vms import Vm, Vms
@@ -126,9 +125,6 @@ class Restores(Vms):
         assert first.vm.overlay
         shutil.move(first.vm.overlay, self.home / "disk.qcow2")
         self.install_files(self._record)
-
-    def buffered(self, case: Case) -> bool:
-        return True
 
     def machine(self, setting: Setting, index: int) -> Machine:
         return Restore(setting, self, setting.seen(self.source(index), self.file(index)), index)
