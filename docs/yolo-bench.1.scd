@@ -117,7 +117,8 @@ withheld. Kernel threads, and processes outside a container that yolo-bench runs
 in, are not counted.
 
 Several _RESULTS_ make one report, which needs *--output* or *--plot*. If they
-share a case or come from different hosts, the factor *results* tells them apart.
+share a case, come from different hosts or give one name to different images, the
+factor *results* tells them apart.
 
 Policies are drawn as curves if a numeric factor has three levels or more, and
 else as bars. Each combination of the other factors gets a panel or a group of

@@ -6,4 +6,5 @@ matrix:
   policy: [plain, yolofs]
 cases:
   - {machine: [qemu, libvirt], image: debian, cache: [none, writeback]}
-  - {machine: [oci, containerd, docker, podman, nested], image: redis}
+  - {machine: nested, image: redis, cache: [none, writeback]}
+  - {machine: [oci, containerd, docker, podman], image: redis}

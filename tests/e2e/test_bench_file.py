@@ -136,9 +136,10 @@ def test_a_mistake_is_named_with_its_line_and_key(parsed, text, message):
     assert "\n" not in str(caught.value)
 
 
-def test_reads_of_another_disk_are_a_mistake_in_the_file(parsed, tmp_path):
+@pytest.mark.parametrize("reads", ["8192 512\n0 512\n", "0 12288\n512 512\n"])
+def test_reads_of_another_disk_are_a_mistake_in_the_file(parsed, tmp_path, reads):
     (tmp_path / "disk").write_bytes(bytes(8192))
-    (tmp_path / "list").write_text("8192 512\n0 512\n")
+    (tmp_path / "list").write_text(reads)
     with pytest.raises(UsageError, match=r":1: images\.a\.reads: it reads at byte 8192"):
         parsed("images: {a: {disk: disk, reads: list}}\nmatrix: {}")
 
@@ -165,6 +166,17 @@ def test_the_users_own_images_are_the_default_and_a_dry_run_shows_every_factor(t
     assert "--set policy: nbdkit" in one_line(run(*command, "--set=policy=nbdkit", check=False), 2)
 
 
+def test_own_images_are_the_default_of_each_case(parsed, tmp_path):
+    (tmp_path / "disk").write_bytes(bytes(8192))
+    cases = parsed("images: {web: {disk: disk, ready: up}}\ncases: [{image: debian}, {}]").cases
+    assert [case.image for case in cases] == ["debian", "web"]
+
+
+def test_a_size_is_shown_as_the_file_would_hold_it(parsed):
+    experiment = parsed("matrix: {memory_limit: [0, 2G]}")
+    assert list(map(experiment.title, experiment.cases)) == ["memory_limit=0", "memory_limit=2048M"]
+
+
 def test_the_version_is_that_of_yolofs():
     _, version = run(BIN / "yoloctl", "--version").stdout.split()
     assert run(BIN / "yolo-bench", "--version").stdout == f"yolo-bench {version}\n"
@@ -182,12 +194,16 @@ def test_a_list_of_reads_may_be_a_trace_or_come_from_a_spreadsheet(tmp_path):
         "4096\t8192\ta.raw\n512\t512\ta.raw\n0\t0\tseed.iso\n",
         "4096\t8192\t2024 base.raw\n512\t512\t2024 base.raw\n",
         "0.000\t4096\t8192\t7\n-\t512\t512\t7\n",
+        "0\t4096\t8192\ta.raw\n0.5\t512\t512\ta.raw\n",
     ):
         path.write_text(text)
         assert parse_list(path) == [Read(4096, 8192), Read(512, 512)]
     path.write_text("0 512\n0 512\n")
     assert parse_list(path) == [Read(0, 512)] * 2
-    for row in ("4,096 512", "4 096 512", "4.096\t1\t512", "4096", "#N/A,512", "#REF!"):
+    path.write_text("4096\t8192\t7\t# a name of digits\n")
+    assert parse_list(path) == [Read(4096, 8192)]
+    ambiguous = ("4,096 512", "4 096 512", "4.096\t1\t512", "1\t1048576\t4096")
+    for row in (*ambiguous, "4096", "#N/A,512", "#REF!"):
         path.write_text(f"0 512\n{row}")
         with pytest.raises(LabError, match="reads: line 2: "):
             parse_list(path)

@@ -19,7 +19,7 @@ from yolobench.comparison import draw
 from yolobench.host import describe_machine
 from yolobench.matrix import Matrix, combine, select
 from yolobench.report import write_report
-from yolobench.results import Results, Run, load, save
+from yolobench.results import Failure, Results, Run, load, save
 from yolobench.units import Measure
 
 BENCH = BIN / "yolo-bench"
@@ -212,6 +212,23 @@ def test_where_takes_a_factor_that_was_left_at_its_default():
     assert select(storm(), ["cache=none", "machine=qemu"]).runs == storm().runs
     with pytest.raises(UsageError, match="the levels of cache are none"):
         select(storm(), ["cache=writeback"])
+
+
+def test_where_takes_levels_as_an_experiments_file_does_and_applies_to_failures():
+    results = storm()
+    results.runs[0].factors["memory_limit"] = 2048
+    results.failures = [Failure({"memory_limit": limit}, "killed", "") for limit in (2048, 64)]
+    for size in ("2048", "2048M", "2Gi"):
+        chosen = select(results, [f"memory_limit={size}", "busy=no"])
+        assert (chosen.runs, chosen.failures) == (results.runs[:1], results.failures[:1])
+
+
+@pytest.mark.parametrize(("disk", "told_apart"), [("a.raw", False), ("b.raw", True)])
+def test_different_images_of_one_name_are_not_compared(disk, told_apart):
+    parts = {"one": storm(), "two": storm([2])}
+    parts["one"].experiment["images"] = {"web": {"disk": "a.raw"}}
+    parts["two"].experiment["images"] = {"web": {"disk": disk}}
+    assert ("results" in combine(parts).runs[0].factors) == told_apart
 
 
 def test_several_directories_make_one_report(scratch):

@@ -12,7 +12,7 @@ from typing import Any
 from lab.guests import FORMATS, Guest, debian_guest, describe_disk, tiny_guest
 from lab.images import STARTS, Image, built_layers, debian_image
 from lab.process import LabError
-from lab.replay import parse_list
+from lab.replay import BLOCK, parse_list
 
 from .document import Value, resolve
 from .factors import BUILT_IMAGES, CONTAINERS, IDLE_IMAGES, WORKLOADS, canonical, mebibytes
@@ -121,8 +121,9 @@ def own_image(name: str, value: Value, directory: Path) -> OwnImage:
     if image.memory < LEAST_MEMORY_MIB:
         raise given["memory"].mistake(f"{image.memory} MiB is too little; write such as 2G")
     if image.disk and image.reads:
-        last, size = max(parse_list(image.reads)).offset, image.disk.stat().st_size
-        if last >= size:
+        # A trace rounds each read up to whole blocks.
+        last = max(max(offset, offset + size - BLOCK) for offset, size in parse_list(image.reads))
+        if last >= (size := image.disk.stat().st_size):
             raise given["reads"].mistake(
                 f"it reads at byte {last}, and {image.disk.name} ends at {size}; "
                 "give the disk that they were recorded on"

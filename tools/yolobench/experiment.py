@@ -21,9 +21,10 @@ from .factors import (
     conflict,
     number,
     parse_levels,
+    spell_level,
     unknown,
 )
-from .results import Level, spell
+from .results import Level
 
 KEYS = ("name", "description", "repeats", "timeout", "measures", "images", "matrix", "cases")
 MOST_CASES = 10_000
@@ -31,7 +32,7 @@ MOST_REPEATS = 1000
 
 
 def _spell(case: Case, factors: Sequence[str]) -> str:
-    return " ".join(f"{name}={spell(getattr(case, name))}" for name in factors)
+    return " ".join(f"{name}={spell_level(name, getattr(case, name))}" for name in factors)
 
 
 @dataclass(frozen=True)
@@ -133,18 +134,17 @@ def load(file: Path, changes: Sequence[str] = ()) -> Experiment:
     cases = [each.mapping(FACTORS) for each in top["cases"].items()] if "cases" in top else []
     blocks = [matrix | each for each in cases or [{}]]
     mentioned = {"policy", *overrides, *(name for block in blocks for name in block)}
-    expanded = {
-        case: block for block in blocks for case in _expand(_spelled(block) | overrides, whole)
-    }
 
     directory = file.absolute().parent
     described = top["images"].mapping() if "images" in top else {}
     images = {name: own_image(name, value, directory) for name, value in described.items()}
-    if images and "image" not in mentioned:
-        mentioned.add("image")
-        expanded = {
-            own: block for case, block in expanded.items() for own in _on_own_images(case, images)
-        }
+    expanded: dict[Case, dict[str, Value]] = {}
+    for block in blocks:
+        found = list(_expand(_spelled(block) | overrides, whole))
+        if images and "image" not in {*block, *overrides}:
+            mentioned.add("image")
+            found = [own for case in found for own in _on_own_images(case, images)]
+        expanded |= dict.fromkeys(found, block)
     measures = top["measures"].items() if "measures" in top else []
     settings: dict[str, Any] = {
         "description": top["description"].text().strip() if "description" in top else "",

@@ -12,7 +12,7 @@ from lab.images import STARTS
 from lab.qemu import CACHE_MODES, CacheMode
 
 from . import UsageError
-from .results import Level
+from .results import Level, spell
 
 MOST_MACHINES = 16
 MOST_CONTAINERS = 64
@@ -242,6 +242,12 @@ def all_levels(given: Mapping[str, Level]) -> dict[str, Level]:
     """A saved run's factors, and the defaults of those that its experiment did not mention."""
     known = {name: level for name, level in given.items() if name in FACTORS}
     return asdict(complete(known)) | dict(given)
+
+
+def spell_level(factor: str, level: Level) -> str:
+    """Results hold a size as a number of MiB, and an experiment's file needs the unit."""
+    is_size = level and factor in FACTORS and FACTORS[factor].parse is mebibytes
+    return f"{level}M" if is_size else spell(level)
 
 
 def parse_levels(option: str, argument: str) -> tuple[str, list[Level]]:

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from lab.process import LabError
 
 from . import UsageError
-from .factors import FACTORS, all_levels
-from .results import Cell, Level, Results, Run, cells, names, spell
+from .factors import FACTORS, all_levels, spell_level
+from .results import Cell, Failure, Level, Results, Run, cells, names, spell
 
 POLICY = "policy"
 BASELINE = "plain"
@@ -29,8 +29,23 @@ def add_where(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _level(run: Run, factor: str) -> str:
+def _level(run: Run | Failure, factor: str) -> str:
     return spell(all_levels(run.factors).get(factor, ""))
+
+
+def _meant(factor: str, text: str) -> str:
+    """A level as the results spell it, if the text is one that an experiment's file could hold."""
+    try:
+        return spell(FACTORS[factor].parse(text))
+    except (KeyError, ValueError):
+        return text
+
+
+def _have_the_same_images(parts: Iterable[Results]) -> bool:
+    """Two experiments may give one name to different images of their own."""
+    seen: dict[str, object] = {}
+    images = (image for part in parts for image in part.experiment.get("images", {}).items())
+    return all(seen.setdefault(name, files) == files for name, files in images)
 
 
 def combine(parts: Mapping[str, Results]) -> Results:
@@ -50,16 +65,18 @@ def combine(parts: Mapping[str, Results]) -> Results:
             machine[key] = "; ".join(found)
     same_host = all(machine[key] == first.machine[key] for key in machine if key != "date")
     cases = {(name, str(run.factors)) for name, run in runs}
-    if not same_host or len(cases) > len({case for _, case in cases}):
+    share_a_case = len(cases) > len({case for _, case in cases})
+    if share_a_case or not same_host or not _have_the_same_images(parts.values()):
         for name, run in runs:
             run.factors["results"] = name
     title = ", ".join(dict.fromkeys(part.name for part in parts.values()))
     experiments = {name: part.experiment for name, part in parts.items()}
-    return Results(title, experiments, machine, [run for _, run in runs])
+    failures = [failure for part in parts.values() for failure in part.failures]
+    return Results(title, experiments, machine, [run for _, run in runs], failures)
 
 
 def select(results: Results, conditions: Sequence[str]) -> Results:
-    runs = results.runs
+    runs, failures = results.runs, results.failures
     if not runs:
         raise LabError(f"{results.name} has no runs yet; yolo-bench run resumes it")
     for condition in conditions:
@@ -70,13 +87,15 @@ def select(results: Results, conditions: Sequence[str]) -> Results:
                 f"--where {condition}: give FACTOR=LEVEL, with one of {', '.join(factors)}"
             )
         known = names({_level(run, factor): 0} for run in results.runs)
-        wanted = [text] if text in known else [level.strip() for level in text.split(",")]
+        texts = [text] if text in known else [level.strip() for level in text.split(",")]
+        wanted = [each if each in known else _meant(factor, each) for each in texts]
         if not set(wanted) <= set(known):
             raise UsageError(f"--where {condition}: the levels of {factor} are {', '.join(known)}")
         runs = [run for run in runs if _level(run, factor) in wanted]
+        failures = [each for each in failures if _level(each, factor) in (*wanted, "")]
     if not runs:
         raise UsageError("no run meets every --where; leave one out")
-    return replace(results, runs=runs)
+    return replace(results, runs=runs, failures=failures)
 
 
 def _given(key: str, tree: object) -> Iterator[object]:
@@ -155,7 +174,9 @@ def label(cell: Cell, factors: Sequence[str]) -> str:
     if len(factors) > 2:
         factors = [name for name in factors if cell.factors.get(name)] or factors
     return ", ".join(
-        f"{name}: {spell(cell.factors[name])}" for name in factors if name in cell.factors
+        f"{name}: {spell_level(name, cell.factors[name])}"
+        for name in factors
+        if name in cell.factors
     )
 
 

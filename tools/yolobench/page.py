@@ -22,6 +22,7 @@ from .factors import (
     PULLING_POLICIES,
     REMOTE_POLICIES,
     all_levels,
+    spell_level,
 )
 from .matrix import BASELINE, FLOOR, POLICY, POLICY_SETTINGS, Matrix
 from .other_work import busy_share
@@ -109,7 +110,7 @@ def _table(matrix: Matrix, measure: Measure) -> str:
     rows = []
     before: Sequence[str] = ()
     for cell, row in zip(cells, figures, strict=True):
-        levels = [spell(cell.factors.get(factor, "")) for factor in matrix.varying]
+        levels = [spell_level(name, cell.factors.get(name, "")) for name in matrix.varying]
         begins_group = before and levels[:-1] != before[:-1]
         tied = [spell(cell.factors.get(factor, "")) for factor in settings]
         rows.append(
@@ -244,10 +245,13 @@ def _introduction(results: Results, matrix: Matrix) -> str:
 
 
 def _setting(results: Results, matrix: Matrix) -> str:
-    varying = {name: ", ".join(map(spell, levels)) for name, levels in matrix.varying.items()}
+    varying = {
+        name: ", ".join(spell_level(name, level) for level in levels)
+        for name, levels in matrix.varying.items()
+    }
     factors: dict[str, Mapping[str, object]] = {
         "Varied": varying,
-        "Fixed": matrix.fixed,
+        "Fixed": {name: spell_level(name, level) for name, level in matrix.fixed.items()},
         "By default": _defaults(matrix),
     }
     lists = "".join(f"<h3>{name}</h3>{_properties(of)}" for name, of in factors.items() if of)

@@ -87,7 +87,6 @@ def main(options: argparse.Namespace) -> int:
         raise UsageError("a report of several directories needs --output FILE")
     parts = {str(path): _located(load(path), _directory(path)) for path in options.results}
     results = select(combine(parts), options.where)
-    results.failures = [failure for part in parts.values() for failure in part.failures]
     if options.plot:
         print(_write_plot(results, options.measure or "ready_seconds", options.title, options.plot))
     else:

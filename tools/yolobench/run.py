@@ -7,7 +7,6 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -197,7 +196,8 @@ def _take_runs(
 def _print_summary(experiment: "Experiment", found: Results) -> None:
     cells = results.cells(found.runs)
     cases = [complete(cell.factors) for cell in cells]
-    titles = list(map(partial(_title, replace(experiment, cases=cases)), cases))
+    with_earlier_cases = replace(experiment, cases=[*experiment.cases, *cases])
+    titles = [_title(with_earlier_cases, case) for case in cases]
     heading = "seconds to ready"
     width = max(map(len, [heading, *titles]))
     print(f"{heading:{width}}{'median':>10}{'least':>10}{'most':>10}{'runs':>6}{'RAM':>11}")
