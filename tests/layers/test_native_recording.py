@@ -9,7 +9,6 @@ from overlays import YOLO_REMOUNT, Container
 
 from harness import BLOCK, MIB, namespace, one_line, run, write_at, write_seeded
 from harness.capturing import capturing
-from harness.counts import Count
 from harness.crashing import stopped
 from lab.disk import evict
 from lab.pages import resident_bytes
@@ -164,7 +163,7 @@ def test_mapped_pages_are_learnt_while_the_kernel_samples_their_use(mount, conta
     write_in_pages(container.layers[0] / "large", 16 * MIB, pages=4)
     code = "kept = touch('large', *range(0, 16 << 20, 4096)); import time; time.sleep(1)"
     start(mount, container, code)
-    assert Count(contents(mount)[0]["0/diff/large"]) == 16 * MIB
+    assert contents(mount)[0]["0/diff/large"] == 16 * MIB
 
 
 @pytest.mark.page_cache
@@ -174,12 +173,12 @@ def test_a_backup_of_the_layers_adds_nothing_to_an_image(mount, container):
     start(mount, container, code)
     large.read_bytes()
     start(mount, container, code)
-    assert Count(contents(mount)[0]["0/diff/large"]) == BLOCK
+    assert contents(mount)[0]["0/diff/large"] == BLOCK
 
     # A container that does need all of it is learnt once that costs it reads of the disk.
     evict(large)
     start(mount, container, "read('large')")
-    assert Count(contents(mount)[0]["0/diff/large"]) == 8 * MIB
+    assert contents(mount)[0]["0/diff/large"] == 8 * MIB
 
 
 @pytest.mark.page_cache

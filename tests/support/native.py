@@ -9,6 +9,7 @@ from pathlib import Path
 
 from harness import BLOCK, YOLOCTL, run, spawn, wait_until
 from harness.capturing import capturing
+from harness.counts import Count
 
 # Runs its arguments as Python, in the container's root.
 PROGRAM = r"""
@@ -104,9 +105,9 @@ def contents(mount, name=None):
     def whole(entry):
         return f"{layers[entry['layer']]}/{entry['path']}"
 
-    return {whole(file): file["blocks"] * BLOCK for file in found["files"]}, set(
-        map(whole, found["names"])
-    )
+    # A page that the kernel was sampling can join the recorded pages next to it.
+    files = {whole(file): Count(file["blocks"] * BLOCK) for file in found["files"]}
+    return files, set(map(whole, found["names"]))
 
 
 def locked_bytes(mount, path):
