@@ -383,7 +383,9 @@ def test_the_users_own_container_under_the_users_own_runtime(bench, machine):
     found = by_policy(bench.run(matrix | {"count": 2, "policy": ["plain", *served]}))
 
     with_sandboxes = 4 if machine == "cri" else 2
-    assert log.read_text().split().count("create") == with_sandboxes * (2 + len(served))
+    unmeasured = 1 if machine == "oci" else 3  # the recording, and one for each layers=fuse
+    starts = with_sandboxes * (unmeasured + 1 + len(served))
+    assert log.read_text().split().count("create") == starts
     for policy in served:
         assert found[policy]["disk_read_bytes"] < found["plain"]["disk_read_bytes"] - 2 * MIB
         if policy == "yolofs" and machine != "oci":
@@ -451,6 +453,7 @@ def test_a_guest_that_is_never_ready_leaves_its_whole_console_and_can_be_repaire
 @pytest.mark.full
 def test_containers_that_are_learnt_read_nothing_of_their_layers(bench):
     policies = ["plain", "vmtouch-whole", "yolofs-learnt", "yolofs-pulled", "yolofs-learning"]
+    policies += ["yolofs-fuse", "yolofs"]
     cases = [{"policy": policies}, {"policy": ["plain", "yolofs-fuse"], "warm": True}]
     matrix = {"machine": "docker", "image": "minimal", "storage": "instant"}
     *cold, plain, fuse = bench.run(matrix, cases=cases)
@@ -459,6 +462,7 @@ def test_containers_that_are_learnt_read_nothing_of_their_layers(bench):
     assert min(reads["plain"], reads["yolofs-learning"]) > 20
     assert reads["vmtouch-whole"] < reads["plain"]
     assert Count(reads["yolofs-learnt"] + reads["yolofs-pulled"]) == 0
+    assert Count(reads["yolofs-fuse"] + reads["yolofs"]) == 0
     assert Count(plain.measures["layer_reads"] + fuse.measures["layer_reads"]) == 0
     assert found["yolofs-learnt"]["boot_image_bytes"] > MIB
     assert found["yolofs-learning"]["boot_image_bytes"] == 0

@@ -176,6 +176,10 @@ class Case:
         return self.machine in WITH_LAYERS and self.policy not in FUSE_LAYER_POLICIES
 
     @property
+    def fuse_layers(self) -> bool:
+        return self.machine in WITH_LAYERS and not self.native_layers
+
+    @property
     def learns(self) -> bool:
         """Whether yolofs, if the policy uses it, makes its own boot images."""
         return self.policy in LEARNING_POLICIES or self.backing == "own"

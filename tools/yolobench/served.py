@@ -8,7 +8,7 @@ from lab.pages import resident_bytes
 from lab.process import LabError
 from lab.yolofs import Daemon, hits_and_misses, yolofs
 
-from .factors import FUSE_LAYER_POLICIES, LEARNING_POLICIES, WITH_LAYERS
+from .factors import FUSE_LAYER_POLICIES, LEARNING_POLICIES
 from .machines.base import PULLED_STORE, await_learnt
 from .policies import Held, Policy
 from .programs import pinned
@@ -25,7 +25,8 @@ class Served(Held):
     def prepare(self) -> None:
         recordings = self.workload.recorded(self.case)
         top = self.workload.place if self.case.store == "storage" else self.workload.home
-        kind = self.case.policy if self.case.policy in LEARNING_POLICIES else "stores"
+        has_own_store = self.case.policy in LEARNING_POLICIES or self.case.fuse_layers
+        kind = self.case.policy if has_own_store else "stores"
         # A learnt store goes on changing, so a warm host must not teach a cold one.
         self.top = top / f"{kind}-{len(recordings)}{'-warm' * self.case.warm}"
         sources = dict.fromkeys(each.source for each in recordings)
@@ -54,19 +55,22 @@ class Served(Held):
         elif is_new and not case.learns:
             for each in self.workload.recorded(case):
                 shutil.copy(each.boot_image, self.stores[each.source])
+            # The daemon keeps a layer's names in RAM only once a container has started on it.
+            if case.fuse_layers:
+                self._boot_beforehand()
         elif is_new:
-            self._learn()
+            self._boot_beforehand()
         # The store remembers the comparison with the source across one clean remount, such as the
         # one that makes the storage cold. The runs of other cases have brought more, and those on
         # the guests' own disks have written to them too.
         if case.backing == "own":
-            self._learn()
+            self._boot_beforehand()
         else:
             with ExitStack() as stack:
                 self._mount(stack)
         evict_tree(self.top)
 
-    def _learn(self) -> None:
+    def _boot_beforehand(self) -> None:
         """Boots each image from the cold storage, and unmounts cleanly."""
         workload = self.workload
         setting = workload.unmeasured(replace(self.setting, case=replace(self.case, warm=False)))
@@ -129,7 +133,7 @@ class Served(Held):
             pins = sum(status["ram_bytes"] for status in statuses)
             return {"memory_bytes": memory - pins, **common}
         # An engine's layers are in a hidden directory of the mount, and no limit evicts them.
-        memory += hit + miss if self.case.machine in WITH_LAYERS else self._cached_on_mounts()
+        memory += hit + miss if self.case.fuse_layers else self._cached_on_mounts()
         if self.case.distinct:
             for status in statuses:
                 unshared = sum(image["ram_bytes"] for image in status["images"])
