@@ -514,3 +514,11 @@ def test_own_disks_are_learnt_and_served_from_the_start_of_the_host(bench):
         assert found["yolofs"]["hit_bytes"] > 0.95 * read
         assert found["yolofs"]["disk_read_bytes"] < read / 20
         assert found["yolofs-unloaded"]["disk_read_bytes"] < read
+
+
+@pytest.mark.full
+def test_the_page_cache_of_a_disk_that_was_written_counts_as_ram(bench):
+    matrix = {"machine": "replay", "image": "debian", "backing": "own", "cache": "writeback"}
+    (only,) = bench.run(matrix | {"storage": "instant", "policy": "yolofs"})
+    cached = only.measures["memory_bytes"] - only.measures["daemon_memory_bytes"]
+    assert 0.9 < cached / only.measures["boot_image_bytes"] < 1.5

@@ -106,7 +106,11 @@ class Served(Held):
         if self.case.policy == "yolofs-ssd":
             evict_tree(self.top)
 
-    def _cached_on_mounts(self) -> int:
+    def _cached_on_mounts(self, served_bytes: int) -> int:
+        """Layers are in a hidden directory, and opening a disk that was written drops its pages."""
+        if self.case.fuse_layers or (self.case.backing == "own" and self.case.cache != "none"):
+            recorded = sum(each.size for each in self.workload.ranges(self.case))
+            return min(served_bytes, recorded)
         files = {
             self.setting.seen(recording.source, each.path)
             for recording in self.workload.recorded(self.case)
@@ -132,8 +136,7 @@ class Served(Held):
             # mount's total counts once what several boot images pin.
             pins = sum(status["ram_bytes"] for status in statuses)
             return {"memory_bytes": memory - pins, **common}
-        # An engine's layers are in a hidden directory of the mount, and no limit evicts them.
-        memory += hit + miss if self.case.fuse_layers else self._cached_on_mounts()
+        memory += self._cached_on_mounts(hit + miss)
         if self.case.distinct:
             for status in statuses:
                 unshared = sum(image["ram_bytes"] for image in status["images"])
