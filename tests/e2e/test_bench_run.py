@@ -453,7 +453,7 @@ def test_a_guest_that_is_never_ready_leaves_its_whole_console_and_can_be_repaire
 @pytest.mark.full
 def test_containers_that_are_learnt_read_nothing_of_their_layers(bench):
     policies = ["plain", "vmtouch-whole", "yolofs-learnt", "yolofs-pulled", "yolofs-learning"]
-    policies += ["yolofs-fuse", "yolofs"]
+    policies += ["yolofs-fuse", "yolofs", "floor"]
     cases = [{"policy": policies}, {"policy": ["plain", "yolofs-fuse"], "warm": True}]
     matrix = {"machine": "docker", "image": "minimal", "storage": "instant"}
     *cold, plain, fuse = bench.run(matrix, cases=cases)
@@ -462,7 +462,7 @@ def test_containers_that_are_learnt_read_nothing_of_their_layers(bench):
     assert min(reads["plain"], reads["yolofs-learning"]) > 20
     assert reads["vmtouch-whole"] < reads["plain"]
     assert Count(reads["yolofs-learnt"] + reads["yolofs-pulled"]) == 0
-    assert Count(reads["yolofs-fuse"] + reads["yolofs"]) == 0
+    assert Count(reads["yolofs-fuse"] + reads["yolofs"] + reads["floor"]) == 0
     assert Count(plain.measures["layer_reads"] + fuse.measures["layer_reads"]) == 0
     assert found["yolofs-learnt"]["boot_image_bytes"] > MIB
     assert found["yolofs-learning"]["boot_image_bytes"] == 0

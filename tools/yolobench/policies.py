@@ -19,6 +19,7 @@ from lab.pages import (
 from lab.process import Child, Word, background
 from lab.yolofs import Daemon, kib_fields
 
+from .factors import ENGINES
 from .machines.base import Setting, Workload
 from .programs import pinned
 from .storage import need_memory
@@ -59,6 +60,9 @@ class Policy:
         """Once the machines are ready."""
         paths = {each.path for each in self.workload.ranges(self.case)}
         return {"memory_bytes": sum(map(resident_bytes, paths))} if paths else {}
+
+    def finish(self) -> None:
+        """After the machines have been destroyed."""
 
     def cold_bytes(self) -> int:
         """What the storage has to deliver on the clock, if none of it is cached."""
@@ -164,6 +168,13 @@ class Floor(Held):
         self.setting.in_memory = True
         if self.case.programs == "storage":
             self.stack.enter_context(pinned(self.workload.programs(self.case)))
+
+    def last(self) -> None:
+        """Layers are only in the page cache, from which some hosts evict pages at any time."""
+        if self.case.machine in ENGINES:
+            holder = self._pages("hold", in_offset_order(self.workload.ranges(self.case)))
+            holder.process.send_signal(signal.SIGUSR1)
+            holder.wait_for_output(HOLDING, self.setting.timeout)
 
     def measures(self) -> dict[str, float]:
         """It is a bound and no way to boot, so its memory means nothing."""

@@ -106,6 +106,11 @@ class Served(Held):
         if self.case.policy == "yolofs-ssd":
             evict_tree(self.top)
 
+    def finish(self) -> None:
+        """An unmount would discard what the daemon is still learning from these starts."""
+        for mount in self.mounts if self.case.policy in LEARNING_POLICIES else []:
+            await_learnt(mount, 0, self.setting.timeout)
+
     def _cached_on_mounts(self, served_bytes: int) -> int:
         """Layers are in a hidden directory, and opening a disk that was written drops its pages."""
         if self.case.fuse_layers or (self.case.backing == "own" and self.case.cache != "none"):

@@ -187,6 +187,7 @@ def trial(workload: Workload, case: Case, repeat: int, files: Path) -> Run:
         for copy in copies.values():
             evict(copy)
         measures = _measure(workload, policy, crew, observer)
+        policy.finish()
 
     own = [machine.measures for machine in crew.machines]
     medians = {name: statistics.median(each[name] for each in own) for name in names(own)}
