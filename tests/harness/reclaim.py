@@ -1,4 +1,4 @@
-"""Repeats a test whose count was off, if the kernel took cached pages away while it ran.
+"""Repeats a test whose count was off, if the kernel reclaimed or moved pages while it ran.
 
 Some hosts reclaim cached pages at random even with memory to spare, as DAMON does. Only a test with
 the marker `page_cache` is repeated, and only if what failed is a comparison of a Count. Wrong
@@ -24,9 +24,18 @@ COMPARISONS = {
 }
 
 
-def reclaimed_pages():
+def _counter(name):
     counters = dict(line.split() for line in Path("/proc/vmstat").read_text().splitlines())
-    return int(counters["pgsteal_file"])
+    return int(counters.get(name, 0))
+
+
+def reclaimed_pages():
+    return _counter("pgsteal_file")
+
+
+def disturbed_pages():
+    """A page that compaction is moving is unmapped for a moment, and cannot be evicted."""
+    return reclaimed_pages() + _counter("pgmigrate_success")
 
 
 class Reclaim:
@@ -57,15 +66,16 @@ class Reclaim:
             return None
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
         for attempt in range(1, ATTEMPTS + 1):
-            before = reclaimed_pages()
+            before = disturbed_pages()
             reports = runtestprotocol(item, log=False, nextitem=nextitem)
             failed = [report for report in reports if report.failed]
-            pages = reclaimed_pages() - before
+            pages = disturbed_pages() - before
             is_excused = [r.when for r in failed] == ["call"] and self._only_a_count_failed
             if not is_excused or not pages or attempt == ATTEMPTS:
                 break
             reason = failed[0].longrepr.reprcrash.message.splitlines()[0]
-            self._repeated.append(f"{item.nodeid}: {reason} ({pages} pages were reclaimed)")
+            cause = f"{pages} pages were reclaimed or moved"
+            self._repeated.append(f"{item.nodeid}: {reason} ({cause})")
         for report in reports:
             item.ihook.pytest_runtest_logreport(report=report)
         item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)

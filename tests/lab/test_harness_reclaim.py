@@ -8,7 +8,7 @@ from harness import namespace, run
 CONFTEST = """
 import itertools
 from harness import reclaim
-reclaim.reclaimed_pages = itertools.count().__next__
+reclaim.disturbed_pages = itertools.count().__next__
 
 def pytest_configure(config):
     config.pluginmanager.register(reclaim.Reclaim())
