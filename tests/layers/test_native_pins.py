@@ -224,9 +224,9 @@ def test_pages_that_count_against_a_memory_limit_are_not_locked(
     evict(tool_of(container))
     join = f"open('{limited_cgroup}/cgroup.procs', 'w').write('0')"
     capture(mount, container, "app", f"{join}; {READ_TOOL}; read('other')")
-    assert locked_bytes(mount, tool_of(container)) == 0
+    assert Count(locked_bytes(mount, tool_of(container))) == 0
     image = mount.images()["app"]
-    assert image["bound_bytes"] == BLOCK
+    assert Count(image["bound_bytes"]) == BLOCK
     assert "memory limit" in image["reason"]
 
     limited_cgroup.rmdir()
