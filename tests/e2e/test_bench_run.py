@@ -142,7 +142,7 @@ def start():
     return subprocess.Popen(["env", "-i", "setsid", "-f", "bash", "-c", burn], stdin=-1, stdout=-1)
 other = start()
 other_work.mark_descendants()
-def counted(child, ends=False):
+def seconds(child, ends=False):
     begin = time.monotonic()
     with other_work.measuring() as shares:
         os.write(child.stdin.fileno(), b"\\n")
@@ -151,8 +151,9 @@ def counted(child, ends=False):
             child.communicate()
             while os.path.exists(f"/proc/{pid}"):
                 time.sleep(0.01)
-    return shares["other_cpu_utilisation"] * os.cpu_count() * (time.monotonic() - begin) > 0.1
-print(counted(other), counted(start()), counted(start(), ends=True))
+    return shares["other_cpu_utilisation"] * os.cpu_count() * (time.monotonic() - begin)
+# The shell itself may spend a tick on reaping.
+print(seconds(other) > 0.1, seconds(start()) > 0, seconds(start(), ends=True) > 0.1)
 """
     namespace = ("unshare", "--pid", "--fork", "--mount-proc", "bash", "-c", '"$@"; exit', "init")
     assert run(*namespace, *PYTHON, script).stdout.split() == ["True", "False", "False"]
